@@ -1,0 +1,22 @@
+"""Values as JSON plus one binary area. `message Value` in v1/value.proto specifies the format.
+
+The guest compiles this package at each start, so only what plain data needs is imported here.
+"""
+
+from .decoder import decode
+from .encoder import Encoded, encode
+from .errors import CodecError, DecodeError, EncodeError
+from .inert import Record, StandIn, describe, stand_in
+
+__all__ = [
+    "CodecError",
+    "DecodeError",
+    "EncodeError",
+    "Encoded",
+    "Record",
+    "StandIn",
+    "decode",
+    "describe",
+    "encode",
+    "stand_in",
+]

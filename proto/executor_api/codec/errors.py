@@ -1,0 +1,64 @@
+"""The codec's errors, and the signals that its parts pass among themselves."""
+
+from __future__ import annotations
+
+
+class CodecError(ValueError):
+    """A value could not cross between the host and a sandbox."""
+
+
+class EncodeError(CodecError):
+    """A value has no wire form, or is past a limit."""
+
+
+class DecodeError(CodecError):
+    """An encoded value is malformed, is past a limit, or needs something that this side lacks."""
+
+
+class RefusalError(Exception):
+    """Ends an encoding. Each container adds its step to `path` while this unwinds."""
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.remedy = remedy
+        self.path: list[str] = []
+
+    def explain(self) -> str:
+        return f"{self.problem}{location(self.path[::-1])}. {self.remedy}"
+
+
+class CycleError(RefusalError):
+    """The value contains itself."""
+
+
+class MissingError(Exception):
+    """This side lacks a distribution that a well-formed value needs."""
+
+    def __init__(self, package: str, type_name: str) -> None:
+        super().__init__(package)
+        self.package = package
+        self.type_name = type_name
+
+
+def location(steps: list[str]) -> str:
+    if len(steps) > 12:
+        steps = [*steps[:8], "...", *steps[-3:]]
+    return f" (at value{''.join(steps)})" if steps else ""
+
+
+def quoted(value: object) -> str:
+    """Quote foreign text for a message: short, and with control codes escaped."""
+    if type(value) is str:
+        return repr(value[:60]) + ("..." if len(value) > 60 else "")
+    if value is None or (isinstance(value, int) and abs(value) < 10**20):
+        return repr(value)
+    return f"<{type(value).__name__}>"
+
+
+def printable(text: str, limit: int = 300) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:limit])
+
+
+def amount(size: int) -> str:
+    return f"{size >> 20} MiB" if size and size % (1 << 20) == 0 else f"{size:,} bytes"

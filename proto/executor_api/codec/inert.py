@@ -1,0 +1,207 @@
+"""What arrives in place of an object whose class stays behind. Both kinds hold data and nothing else."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+    from typing import Any
+
+KINDS = ("object", "model", "tuple", "row", "enum")
+
+
+def type_name(value: object) -> str:
+    """The name of a value's class, with its module unless that says nothing."""
+    kind = type(value)
+    module = getattr(kind, "__module__", None)
+    if not isinstance(module, str) or module in ("builtins", "__main__"):
+        return kind.__name__
+    return f"{module}.{kind.__name__}"
+
+
+def describe(value: object, limit: int = 20_000) -> str:
+    """What `str(value)` shows, in at most `limit` characters and without building the rest."""
+    kind = type(value)
+    if value is None or kind is bool or kind is float or (kind is int and -1e18 < value < 1e18):  # type: ignore[operator]
+        value = str(value)
+    if type(value) is str and len(value) <= limit and value.isascii():
+        return value
+    from .text import render
+
+    return render(value, limit, as_repr=False)
+
+
+def stand_in(value: object) -> StandIn:
+    """The type name and bounded repr of any value."""
+    if type(value) is StandIn:
+        return value
+    from .text import render
+
+    return StandIn(type_name(value), render(value, 20_000, as_repr=True))
+
+
+class StandIn:
+    """The type name and text of a value that could not cross."""
+
+    __slots__ = ("text", "type_name")
+
+    def __init__(self, type_name: str, text: str) -> None:
+        self.type_name = type_name
+        self.text = text
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __format__(self, spec: str) -> str:
+        return format(self.text, spec)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, StandIn):
+            return NotImplemented
+        return (self.type_name, self.text) == (other.type_name, other.text)
+
+    def __hash__(self) -> int:
+        return hash((self.type_name, self.text))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StandIn, (self.type_name, self.text)
+
+
+class Record:
+    """The fields of a dataclass, model, named tuple, database row or enum member.
+
+    As on a named tuple, its own names start with an underscore so that they hide no field.
+    """
+
+    __slots__ = ("_fields", "_kind", "_text", "_type_name", "_values")
+    _fields: tuple[str, ...]
+    _kind: str
+    _text: str | None
+    _type_name: str
+    _values: list[Any]
+
+    def __init__(
+        self,
+        type_name: str,
+        fields: Sequence[str],
+        values: Sequence[Any],
+        kind: str = "object",
+        text: str | None = None,
+    ) -> None:
+        if kind not in KINDS:
+            raise ValueError(f"a record's kind is one of {', '.join(KINDS)}")
+        if len(fields) != len(values):
+            raise ValueError(f"a record has {len(fields)} field names and {len(values)} values")
+        if kind == "enum" and tuple(fields) != ("name", "value"):
+            raise ValueError("an enum record has the fields 'name' and 'value'")
+        assign = object.__setattr__
+        assign(self, "_type_name", type_name)
+        assign(self, "_fields", tuple(fields))
+        assign(self, "_values", list(values))
+        assign(self, "_kind", kind)
+        assign(self, "_text", text)
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self._values))
+
+    def _replace(self, /, **changes: Any) -> Record:
+        values = list(self._values)
+        for name, value in changes.items():
+            values[self._position(name)] = value
+        return Record(self._type_name, self._fields, values, self._kind, self._text)
+
+    def _position(self, name: str) -> int:
+        if name in self._fields:
+            return self._fields.index(name)
+        if self._kind == "row":  # SQL's column names ignore case.
+            for position, field in enumerate(self._fields):
+                if field.lower() == name.lower():
+                    return position
+        raise KeyError(name)
+
+    def __getattr__(self, name: str) -> Any:
+        # Libraries probe instances for protocols such as __array_interface__, which holds a memory
+        # address. A field must never answer for one.
+        if name.startswith("__") or name in Record.__slots__:
+            raise AttributeError(name)
+        if name in self._fields:
+            return self._values[self._fields.index(name)]
+        from .records import borrowed
+
+        return borrowed(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._kind not in ("object", "model") or name not in self._fields:
+            raise AttributeError(f"cannot set {name!r} on a record of {self._type_name}; use ._asdict() for a dict")
+        self._values[self._fields.index(name)] = value
+
+    def __dir__(self) -> list[str]:
+        return ["_asdict", "_fields", "_replace", *(name for name in self._fields if not name.startswith("__"))]
+
+    def __getitem__(self, key: int | slice | str) -> Any:
+        if isinstance(key, str):
+            return self._values[self._position(key)]
+        return tuple(self._values[key]) if isinstance(key, slice) else self._values[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __contains__(self, item: object) -> bool:
+        return item in (self._values if self._kind in ("tuple", "row") else self._fields)
+
+    def __bool__(self) -> bool:
+        return bool(self._values) or self._kind not in ("tuple", "row")
+
+    def _bare(self) -> Any:
+        return self._values[1] if self._kind == "enum" else tuple(self._values)
+
+    def __eq__(self, other: object) -> bool:
+        from .records import equal
+
+        return equal(self, other)
+
+    def __hash__(self) -> int:
+        return hash(self._bare())
+
+    def __lt__(self, other: object) -> Any:
+        return self._bare() < _bare(other)
+
+    def __le__(self, other: object) -> Any:
+        return self._bare() <= _bare(other)
+
+    def __gt__(self, other: object) -> Any:
+        return self._bare() > _bare(other)
+
+    def __ge__(self, other: object) -> Any:
+        return self._bare() >= _bare(other)
+
+    def __int__(self) -> int:
+        return int(self._bare())
+
+    def __repr__(self) -> str:
+        from .text import render
+
+        return render(self, 1 << 28, as_repr=True)
+
+    def __str__(self) -> str:
+        from .text import render
+
+        return render(self, 1 << 28, as_repr=False)
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The values are state, not arguments, so that a record that came to hold itself can be copied.
+        blank = [None] * len(self._values)
+        return Record, (self._type_name, self._fields, blank, self._kind, self._text), (self._values,)
+
+    def __setstate__(self, state: tuple[list[Any]]) -> None:
+        self._values[:] = state[0]
+
+
+def _bare(value: object) -> Any:
+    return value._bare() if isinstance(value, Record) else value

@@ -1,0 +1,115 @@
+"""Which classes cross as records, and how a record imitates its original."""
+
+from __future__ import annotations
+
+import sys
+
+from .inert import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+def derives(kind: type, module: str, name: str) -> bool:
+    """Whether `kind` is a `module.name`. A module that was never imported has no instances."""
+    base = getattr(sys.modules.get(module), name, None)
+    return isinstance(base, type) and issubclass(kind, base)
+
+
+def recorder(kind: type) -> Callable[[Any], Record] | None:
+    """The function that makes a record of an instance of `kind`, if it is such a class."""
+    if kind is Record:
+        return lambda value: value
+    if derives(kind, "enum", "Enum"):
+        return _enum
+    if issubclass(kind, tuple):
+        return _named_tuple if _tuple_fields(kind) else None
+    if hasattr(kind, "__dataclass_fields__"):
+        return _dataclass
+    if hasattr(kind, "__attrs_attrs__"):
+        return lambda value: _object(value, [field.name for field in value.__attrs_attrs__])
+    if derives(kind, "pydantic.main", "BaseModel") or derives(kind, "pydantic.v1.main", "BaseModel"):
+        return _model
+    if derives(kind, "sqlite3", "Row"):
+        return lambda row: Record("Row", row.keys(), tuple(row), "row")
+    if derives(kind, "sqlalchemy.engine.row", "Row"):
+        return lambda row: Record("Row", [str(name) for name in row._fields], tuple(row), "row")
+    return None
+
+
+def _tuple_fields(kind: type) -> tuple[str, ...]:
+    # The second is how struct sequences, such as time.struct_time, name their items.
+    names = getattr(kind, "_fields", None) or getattr(kind, "__match_args__", None)
+    return names if isinstance(names, tuple) and all(isinstance(name, str) for name in names) else ()
+
+
+def _named_tuple(value: Any) -> Record:
+    names = _tuple_fields(type(value))
+    unnamed = [f"_{position}" for position in range(len(names), len(value))]
+    return Record(type(value).__name__, [*names, *unnamed], tuple(value), "tuple")
+
+
+def _enum(member: Any) -> Record:
+    return Record(type(member).__name__, ("name", "value"), (member.name, member.value), "enum", str(member))
+
+
+def _dataclass(value: Any) -> Record:
+    return _object(value, [field.name for field in sys.modules["dataclasses"].fields(value)])
+
+
+def _object(value: Any, names: list[str]) -> Record:
+    names = [name for name in names if hasattr(value, name)]  # A field with init=False may be unset.
+    return Record(type(value).__name__, names, [getattr(value, name) for name in names])
+
+
+def _model(value: Any) -> Record:
+    fields = dict(sys.modules[_model_module(value)].BaseModel.__iter__(value))
+    for name in getattr(type(value), "model_computed_fields", ()):
+        fields[name] = getattr(value, name)
+    return Record(type(value).__name__, list(fields), list(fields.values()), "model")
+
+
+def _model_module(value: object) -> str:
+    return "pydantic.main" if derives(type(value), "pydantic.main", "BaseModel") else "pydantic.v1.main"
+
+
+def equal(record: Record, other: object) -> bool:
+    """A record equals a like record and its original; rows also equal tuples, and members their value."""
+    make = recorder(type(other))
+    if make is None:
+        if record._kind == "enum" or (record._kind in ("tuple", "row") and isinstance(other, tuple)):
+            return (record._bare() == other) is True
+        return NotImplemented  # type: ignore[no-any-return]
+    twin = make(other)
+    if record._kind in ("tuple", "row") and twin._kind in ("tuple", "row"):
+        return record._values == twin._values
+    same_shape = (record._kind, record._type_name, record._fields) == (twin._kind, twin._type_name, twin._fields)
+    return same_shape and record._values == twin._values
+
+
+def borrowed(record: Record, name: str) -> Any:
+    """The few methods of the originals that code calls to get at the fields."""
+    if record._kind == "row" and name == "keys":
+        return lambda: list(record._fields)
+    if record._kind == "row" and name == "_mapping":
+        return record._asdict()
+    if record._kind == "model" and name in ("model_dump", "dict"):
+        return lambda: _dump(record)
+    if record._kind == "tuple" and name in ("count", "index"):
+        return getattr(tuple(record), name)
+    raise AttributeError(
+        f"{record._type_name!r} has no field {name!r}. It is a record, which has the original's data and none of "
+        f"its methods. Its fields are: {', '.join(record._fields[:50])}"
+    )
+
+
+def _dump(value: Any) -> Any:
+    if type(value) is Record and value._kind in ("model", "object"):
+        value = value._asdict()
+    if type(value) is dict:
+        return {key: _dump(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_dump(item) for item in value)
+    return value
