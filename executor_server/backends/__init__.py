@@ -1,0 +1,1 @@
+"""The places where sandboxes run. `base` says what each must provide."""

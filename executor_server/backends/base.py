@@ -1,0 +1,214 @@
+"""What the server needs of a backend.
+
+A backend starts machines and carries bytes; the guest does all the rest. It is found by an entry
+point in the group `sandgate.backends`. It raises ServiceError, with its library's error as the
+cause, never blocks the event loop, and has no call that can wait for ever.
+"""
+
+from __future__ import annotations
+
+import abc
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+
+import pydantic
+
+from executor_api import framing
+
+from ..network_rule import NetworkRule
+from ..progress import Progress
+from ..record import SessionRecord
+
+if TYPE_CHECKING:
+    from ..packages import PackageStore, Target, Wheel
+
+
+class Settings(pydantic.BaseModel):
+    """A profile's `settings` table. Each backend subclasses it."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """As in session.proto."""
+
+    processes: bool = True
+    native_packages: bool = True
+    memory_limit: bool = True
+    closed_network: bool = True
+    host_list: bool = True
+    survives_restart: bool = False
+    magics: bool = False
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the server lends to the backend of one profile."""
+
+    # With `profile`, marks this backend's own sandboxes. Both are valid as labels anywhere:
+    # at most 63 lowercase letters, digits and hyphens.
+    server_id: str
+    profile: str
+    # Clients are not the operator, so an open network must exclude private addresses.
+    shared: bool
+    cache_dir: Path
+    packages: PackageStore
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    memory_mb: int
+    network: NetworkRule
+    # Requirements, already checked and normalised.
+    packages: tuple[str, ...]
+    # The sandbox ends by itself once it has heard nothing from a server for this long.
+    orphan_seconds: float
+    # It ends by itself at this age, whatever its code does.
+    lifetime_seconds: float
+    # None for a warm sandbox, which is claimed later.
+    record: SessionRecord | None = None
+
+
+class Cause(enum.StrEnum):
+    OUT_OF_MEMORY = "out_of_memory"
+    CRASHED = "crashed"
+    # Removed, evicted or lost by something other than this server.
+    VANISHED = "vanished"
+    EXPIRED = "expired"
+
+
+@dataclass(frozen=True)
+class Ending:
+    cause: Cause
+    # A whole sentence that a model may read, such as "The container was removed from outside."
+    message: str
+
+
+@dataclass(frozen=True)
+class Found:
+    """One of a backend's own sandboxes."""
+
+    sandbox_id: str
+    # What `claim` stored (`SessionRecord.to_text`), or None if it is unclaimed.
+    record: str | None
+    alive: bool
+
+
+class Stream(abc.ABC):
+    """A duplex byte stream to a guest. One task reads; writes come one at a time."""
+
+    @abc.abstractmethod
+    async def read(self) -> bytes:
+        """Return some bytes, or b"" once the stream has ended for any reason. Buffer boundedly."""
+
+    @abc.abstractmethod
+    async def write(self, data: bytes) -> None:
+        """Send all of `data`, waiting while the guest is behind. Raises OSError if the stream has ended."""
+
+    @abc.abstractmethod
+    async def close(self) -> None:
+        """End the stream and leave the sandbox alone. Safe to repeat."""
+
+
+class TextStream(Stream):
+    """Carries bytes over a stream that takes only lines of text."""
+
+    def __init__(self, lines: Stream) -> None:
+        self._lines = lines
+        self._decoder = framing.FromText()
+
+    async def read(self) -> bytes:
+        while text := await self._lines.read():
+            if data := self._decoder.feed(text):
+                return data
+        return b""
+
+    async def write(self, data: bytes) -> None:
+        await self._lines.write(framing.to_text(data))
+
+    async def close(self) -> None:
+        await self._lines.close()
+
+
+class Sandbox(abc.ABC):
+    """One machine with a guest in it."""
+
+    id: str
+    # The spec's packages are there already; otherwise the server sends wheels down the stream.
+    has_packages: bool = False
+    # Folders in the sandbox for the guest to add to `sys.path`.
+    paths: tuple[str, ...] = ()
+    # The sandbox has no network of its own, and what its rule allows goes through the server.
+    tunnelled: bool = False
+    # `connect` can be called again, and reaches the same guest.
+    reconnects: bool = False
+
+    @abc.abstractmethod
+    async def connect(self) -> Stream:
+        """Open a stream on which the guest is ready for frames, delivering the guest first if need be."""
+
+    @abc.abstractmethod
+    async def interrupt(self, request_id: int, pid: int) -> None:
+        """Reach a guest that is too busy to read, as SIGINT does. `pid` is the guest's own word."""
+
+    @abc.abstractmethod
+    async def why_ended(self) -> Ending | None:
+        """Called once the stream has ended. Return None if the guest still runs."""
+
+    @abc.abstractmethod
+    async def destroy(self) -> None:
+        """Remove the sandbox and all that was made for it. Safe to repeat, and if it is already gone."""
+
+    async def claim(self, record: SessionRecord) -> None:  # noqa: B027 - optional
+        """Store the record out of the guest's reach, in place of any older one."""
+
+    async def extend(self, seconds: float) -> None:  # noqa: B027 - optional
+        """Move an expiry on the provider's side to `seconds` from now."""
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+class Backend(abc.ABC, Generic[SettingsT]):
+    """Makes the sandboxes of one profile. Importing and constructing it are cheap and do no I/O."""
+
+    settings_type: ClassVar[type[Settings]] = Settings
+
+    def __init__(self, settings: SettingsT, context: Context) -> None:
+        self.settings = settings
+        self.context = context
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities()
+
+    @abc.abstractmethod
+    async def check(self) -> None:
+        """Raise a ServiceError that says what to do, unless `create` can be expected to work."""
+
+    @abc.abstractmethod
+    async def prepare(self, packages: Sequence[str], progress: Progress) -> None:
+        """Fill the caches, so that `create` with these packages needs no download."""
+
+    @abc.abstractmethod
+    async def create(self, spec: SandboxSpec, progress: Progress) -> Sandbox:
+        """Prepare what is missing and start a sandbox. A failure or a cancellation leaves nothing behind."""
+
+    async def resolve(self, requirements: Sequence[str], target: Target, progress: Progress) -> list[Wheel]:
+        """Return the wheels that a running sandbox lacks."""
+        return await self.context.packages.resolve(requirements, target, progress)
+
+    async def list_own(self) -> list[Found]:
+        """List every sandbox with this context's server and profile, where they can outlive the server."""
+        return []
+
+    async def adopt(self, found: Found, record: SessionRecord | None) -> Sandbox:
+        """Return a handle on a listed sandbox, which may be dead, to connect to or to destroy."""
+        raise NotImplementedError(f"{type(self).__name__} lists sandboxes, so it must also adopt them")
+
+    async def close(self) -> None:  # noqa: B027 - optional
+        """Release the backend's connections, and leave its sandboxes alone."""

@@ -1,0 +1,103 @@
+"""What a session's code may reach."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+MAX_HOSTS = 100
+_NAME = re.compile(r"(\*\.)?([a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9])?\.)*[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9])?")
+_HOST_AND_PORT = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<name>[^:]+))(?::(?P<port>[0-9]{1,5}))?")
+
+
+@dataclass(frozen=True)
+class HostPattern:
+    """A name, `*.name` (any name below it) or an address, on one port or on all."""
+
+    name: str
+    port: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> HostPattern:
+        entry = text.strip()
+        if entry.count(":") > 1 and not entry.startswith("[") and "/" not in entry:
+            entry = f"[{entry}]"
+        if len(entry) < 300 and (match := _HOST_AND_PORT.fullmatch(entry)):
+            name = canonical_host(match["v6"] or match["name"])
+            port = int(match["port"]) if match["port"] else None
+            if (_is_address(name) or _NAME.fullmatch(name)) and (port is None or 0 < port < 65536):
+                return cls(name, port)
+        raise ValueError(
+            f"{text[:100]!r} is not a host. Write a name such as 'example.com', '*.example.com' or "
+            "'example.com:8443', with no scheme or path."
+        )
+
+    def matches(self, host: str, port: int | None) -> bool:
+        if self.port not in (None, port):
+            return False
+        if self.name.startswith("*."):
+            return host.endswith(self.name[1:]) and not _is_address(host)
+        return host == self.name
+
+    def __str__(self) -> str:
+        if self.port is None:
+            return self.name
+        return f"[{self.name}]:{self.port}" if ":" in self.name else f"{self.name}:{self.port}"
+
+
+@dataclass(frozen=True)
+class NetworkRule:
+    """Closed (the default), open, or open to `hosts` alone."""
+
+    open: bool = False
+    hosts: tuple[HostPattern, ...] = ()
+
+    @classmethod
+    def parse(cls, setting: bool | Sequence[str]) -> NetworkRule:
+        """Read the form that users write. Raises ValueError."""
+        if isinstance(setting, bool):
+            return cls(open=setting)
+        if len(setting) > MAX_HOSTS:
+            raise ValueError(
+                f"{len(setting)} hosts are over the limit of {MAX_HOSTS}. Use '*.name' patterns."
+            )
+        return cls(hosts=tuple(dict.fromkeys(HostPattern.parse(host) for host in setting)))
+
+    @property
+    def setting(self) -> bool | list[str]:
+        return [str(host) for host in self.hosts] or self.open
+
+    @property
+    def closed(self) -> bool:
+        return not (self.open or self.hosts)
+
+    def allows(self, host: str, port: int) -> bool:
+        host = canonical_host(host)
+        return self.open or any(pattern.matches(host, port) for pattern in self.hosts)
+
+    def within(self, ceiling: NetworkRule) -> bool:
+        if ceiling.open or self.open:
+            return ceiling.open
+        return all(any(top.matches(own.name, own.port) for top in ceiling.hosts) for own in self.hosts)
+
+
+def canonical_host(host: str) -> str:
+    """One spelling for each host, so that rules compare as strings."""
+    try:
+        return str(ipaddress.ip_address(host))
+    except ValueError:
+        host = host.lower().removesuffix(".")
+    try:
+        return host if host.isascii() else host.encode("idna").decode("ascii")
+    except UnicodeError:
+        return host
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,47 @@
+"""What a backend stores with a sandbox, so that a server can take its session up again."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import json
+import zlib
+
+from .network_rule import NetworkRule
+
+# The prefix is the stored format's version. Every later release must still read this one.
+_PREFIX = "r1-"
+
+
+@dataclasses.dataclass(frozen=True)
+class SessionRecord:
+    session_id: str
+    tenant: str
+    profile: str
+    generation: int
+    created: float
+    timeout_seconds: float
+    memory_mb: int
+    network: NetworkRule
+    packages: tuple[str, ...] = ()
+    labels: tuple[tuple[str, str], ...] = ()
+
+    def to_text(self) -> str:
+        """Use only letters, digits, `-` and `_`, which suit a container's name, a tag or an annotation."""
+        fields = {**vars(self), "network": self.network.setting}
+        packed = zlib.compress(json.dumps(fields, separators=(",", ":")).encode())
+        return _PREFIX + base64.urlsafe_b64encode(packed).decode().rstrip("=")
+
+    @classmethod
+    def from_text(cls, text: str) -> SessionRecord:
+        """Raises ValueError for anything else, such as a newer release's record."""
+        if not text.startswith(_PREFIX):
+            raise ValueError("not a session record of a known version")
+        try:
+            fields = json.loads(zlib.decompress(base64.urlsafe_b64decode(text[len(_PREFIX) :] + "===")))
+            fields["network"] = NetworkRule.parse(fields["network"])
+            fields["packages"] = tuple(fields["packages"])
+            fields["labels"] = tuple((key, value) for key, value in fields["labels"])
+            return cls(**fields)
+        except (zlib.error, KeyError, TypeError) as error:
+            raise ValueError("a damaged session record") from error

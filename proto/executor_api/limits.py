@@ -1,0 +1,17 @@
+"""The stated limits. service.proto repeats them for clients in other languages."""
+
+MIB = 1 << 20
+
+MAX_CODE_BYTES = MIB
+MAX_VALUE_BYTES = 256 * MIB
+MAX_VALUE_NODES = 10_000_000
+MAX_VALUE_DEPTH = 200
+MAX_FILE_BYTES = 1024 * MIB
+
+# Large enough for full throughput, small enough that no message nears gRPC's default of 4 MiB.
+CHUNK_BYTES = MIB
+
+# At four bytes a character, logs, text and an inline value together still fit one message.
+MAX_LOG_CHARS = 500_000
+MAX_TEXT_CHARS = 20_000
+DEFAULT_LOG_CHARS = 50_000

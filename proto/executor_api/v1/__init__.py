@@ -1,0 +1,1 @@
+"""The gRPC protocol. The modules here are generated from the .proto files by `make stubs`."""
