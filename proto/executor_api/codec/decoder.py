@@ -57,6 +57,7 @@ def decode(
             raise DecodeError(problem)
         tagged = not plain and (b'"$t"' in json or b"\\u00" in json)
         careful = len(json) > MAX_LITERAL_DIGITS and may_hold_long_literal(json)
+        reader.holds_pandas = tagged and b'"$t":"pandas.' in json
         parser = _PARSER
         if tagged or careful:
             parser = JSONDecoder(
@@ -101,6 +102,7 @@ class Reader:
         self.failed = 0
         self.key_seconds = 0.0
         self.zones_listed = False
+        self.holds_pandas = False
         self._tags = 0
         self._spent: dict[str, int] = {}
         self._spans: list[list[int]] = []
@@ -144,6 +146,8 @@ class Reader:
 
     def _do_without(self, node: Node, lack: MissingError) -> StandIn:
         if self.missing == "refuse":
+            if lack.package == "numpy" and self.holds_pandas:  # Its arrays are read before the frame is.
+                lack = MissingError("pandas", "pandas object")
             raise DecodeError(
                 f"a {lack.type_name} needs {lack.package}, which is not installed on the receiving side. "
                 f"For a sandbox, pass packages=[{lack.package!r}]; on the host, run `pip install {lack.package}`"

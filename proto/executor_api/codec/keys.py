@@ -21,7 +21,7 @@ _BATCH = 1024
 # large tables are filled against this thread's CPU time, with some twenty times the usual allowance.
 _SECONDS = 2.0
 _SECONDS_PER_KEY = 3e-6
-_clock = getattr(time, "thread_time", time.monotonic)
+clock = getattr(time, "thread_time", time.monotonic)
 
 
 def fill(reader: Reader, target: Any, keys: list[Any], values: list[Any] | None) -> Any:
@@ -39,14 +39,14 @@ def fill(reader: Reader, target: Any, keys: list[Any], values: list[Any] | None)
         spend_on_collisions(reader, keys)
         add(slice(None))
     else:
-        started = _clock()
+        started = clock()
         spend_on_collisions(reader, keys)
-        hashed = _clock()
+        hashed = clock()
         allowance = _SECONDS_PER_KEY * _BATCH + 2 * (hashed - started) * _BATCH / len(keys)
         for start in range(0, len(keys), _BATCH):
-            before = _clock()
+            before = clock()
             add(slice(start, start + _BATCH))
-            reader.key_seconds += _clock() - before - allowance
+            reader.key_seconds += clock() - before - allowance
             if reader.key_seconds > _SECONDS:
                 raise DecodeError(f"the keys of a {type(target).__name__} collide too often to be stored in time")
     return target
