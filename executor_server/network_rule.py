@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import ipaddress
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 MAX_HOSTS = 100
-_NAME = re.compile(r"(\*\.)?([a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9])?\.)*[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9])?")
+_LABEL = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9])?")
+# Resolvers read a name that ends in a number, such as 127.1 or 0x7f000001, as an address.
+_NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _HOST_AND_PORT = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<name>[^:]+))(?::(?P<port>[0-9]{1,5}))?")
 
 
@@ -27,7 +30,8 @@ class HostPattern:
         if len(entry) < 300 and (match := _HOST_AND_PORT.fullmatch(entry)):
             name = canonical_host(match["v6"] or match["name"])
             port = int(match["port"]) if match["port"] else None
-            if (_is_address(name) or _NAME.fullmatch(name)) and (port is None or 0 < port < 65536):
+            valid = _is_address(name) or (not match["v6"] and _is_name(name.removeprefix("*.")))
+            if valid and (port is None or 0 < port < 65536):
                 return cls(name, port)
         raise ValueError(
             f"{text[:100]!r} is not a host. Write a name such as 'example.com', '*.example.com' or "
@@ -59,6 +63,8 @@ class NetworkRule:
         """Read the form that users write. Raises ValueError."""
         if isinstance(setting, bool):
             return cls(open=setting)
+        if isinstance(setting, str):
+            raise ValueError(f"The network is True, False or a list of hosts. Write [{setting[:100]!r}].")
         if len(setting) > MAX_HOSTS:
             raise ValueError(
                 f"{len(setting)} hosts are over the limit of {MAX_HOSTS}. Use '*.name' patterns."
@@ -75,7 +81,7 @@ class NetworkRule:
 
     def allows(self, host: str, port: int) -> bool:
         host = canonical_host(host)
-        return self.open or any(pattern.matches(host, port) for pattern in self.hosts)
+        return is_host(host) and (self.open or any(pattern.matches(host, port) for pattern in self.hosts))
 
     def within(self, ceiling: NetworkRule) -> bool:
         if ceiling.open or self.open:
@@ -85,14 +91,21 @@ class NetworkRule:
 
 def canonical_host(host: str) -> str:
     """One spelling for each host, so that rules compare as strings."""
-    try:
-        return str(ipaddress.ip_address(host))
-    except ValueError:
-        host = host.lower().removesuffix(".")
-    try:
-        return host if host.isascii() else host.encode("idna").decode("ascii")
-    except UnicodeError:
-        return host
+    if not host.isascii():
+        with contextlib.suppress(UnicodeError):
+            host = host.encode("idna").decode("ascii")
+    host = host.lower().removesuffix(".")
+    return str(ipaddress.ip_address(host)) if _is_address(host) else host
+
+
+def is_host(host: str) -> bool:
+    """Whether a canonical host is a well-formed name, or an address in its usual spelling."""
+    return _is_address(host) or _is_name(host)
+
+
+def _is_name(host: str) -> bool:
+    labels = host.split(".")
+    return len(host) <= 253 and all(map(_LABEL.fullmatch, labels)) and not _NUMBER.fullmatch(labels[-1])
 
 
 def _is_address(host: str) -> bool:
@@ -100,4 +113,5 @@ def _is_address(host: str) -> bool:
         ipaddress.ip_address(host)
     except ValueError:
         return False
-    return True
+    # A zone picks one of the server's interfaces, and may hold any text.
+    return "%" not in host
