@@ -40,8 +40,13 @@ def write_placeholder(offer: Offer, folder: Path) -> None:
     lines = ["Metadata-Version: 2.1", f"Name: {offer.name}", f"Version: {offer.version}"]
     lines += [f"Provides-Extra: {extra}" for extra in offer.extras]
     lines += [f"Requires-Dist: {requirement}" for requirement in offer.requires]
+    info = f"{_stem(offer.name, offer.version)}.dist-info"
     with zipfile.ZipFile(folder / offer.filename, "w") as archive:
-        archive.writestr(f"{_stem(offer.name, offer.version)}.dist-info/METADATA", "\n".join(lines) + "\n")
+        archive.writestr(f"{info}/METADATA", "\n".join(lines) + "\n")
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(
+            f"{info}/RECORD", "".join(f"{info}/{n},,\n" for n in ("METADATA", "WHEEL", "RECORD"))
+        )
 
 
 def read_requirements(wheel: Path) -> tuple[list[str], list[str]]:
