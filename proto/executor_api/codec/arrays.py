@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 # Long doubles are left out: the same size is a different format on each kind of processor.
 _DTYPE = re.compile(
-    r"[<>|](b1|[iu][1248]|f[248]|c8|c16|[SUV]\d{1,9}|[Mm]8(\[([1-9]\d{0,5})?([YMWDhms]|[munpfa]s)\])?)|\|O|T", re.ASCII
+    r"[<>|](b1|[iu][1248]|f[248]|c8|c16|[SUV]\d{1,9}|[Mm]8(\[([1-9]\d{0,5})?([YMWDhms]|[munpfa]s)\])?)|\|O|T",
+    re.ASCII,
 )
 _SUBCLASSES: dict[str, Any] = {"matrix": np.matrix, "recarray": np.recarray}
 _SCALARS = {"b": bool, "i": int, "u": int, "f": float, "c": complex, "S": bytes, "U": str}
@@ -64,6 +65,7 @@ def _write_dtype(walker: Walker, dtype: Any) -> Node:
         "formats": [_dtype_member(walker, dtype[name]) for name in dtype.names],
         "offsets": [dtype.fields[name][1] for name in dtype.names],
         "itemsize": dtype.itemsize,
+        "aligned": bool(dtype.isalignedstruct),
     }
 
 
@@ -140,7 +142,8 @@ def _read_dtype(reader: Reader, node: Node) -> Any:
     if len(names) > 10_000:  # NumPy compares each field with every other.
         raise ValueError("it has more than 10,000 fields, which is the limit")
     reader.spend(EMPTY_CELLS, len(names) ** 2 if any(dtype.hasobject for dtype in formats) else 0)
-    return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": itemsize})
+    layout: Any = {"names": names, "formats": formats, "offsets": offsets, "itemsize": itemsize}
+    return np.dtype(layout, align=bool(reader.optional(node, "aligned", bool)))
 
 
 def _read_array(reader: Reader, node: Node) -> Any:
@@ -210,7 +213,9 @@ def _from_buffer(reader: Reader, node: Node, dtype: Any, shape: tuple[int, ...])
 def _read_masked(reader: Reader, node: Node) -> Any:
     data = reader.get(node, "v", np.ndarray)
     mask, fill = reader.optional(node, "mask", np.ndarray), reader.optional(node, "fill", np.ndarray)
-    if type(data) is np.ma.MaskedArray or (fill is not None and (fill.ndim or fill.dtype.hasobject > data.dtype.hasobject)):
+    if type(data) is np.ma.MaskedArray or (
+        fill is not None and (fill.ndim or fill.dtype.hasobject > data.dtype.hasobject)
+    ):
         raise ValueError("'v' must be a bare array, and 'fill' one of its items")
     if mask is not None and (mask.shape != data.shape or mask.dtype != np.ma.make_mask_descr(data.dtype)):
         raise ValueError("'mask' does not match the array")

@@ -72,7 +72,9 @@ def decode(
         where = _locate(json, reader.failed) if reader.failed and len(json) <= _MAX_LOCATED_BYTES else ""
         raise DecodeError(f"Cannot read the value{where}: {error}.") from error.__cause__
     except ValueError as error:
-        raise DecodeError(f"Cannot read the value: it is not JSON in UTF-8: {printable(str(error))}.") from None
+        raise DecodeError(
+            f"Cannot read the value: it is not JSON in UTF-8: {printable(str(error))}."
+        ) from None
     except RecursionError:
         raise DecodeError("Cannot read the value: it is nested too deeply for the stack.") from None
     except MemoryError:
@@ -85,7 +87,9 @@ def _constant(name: str) -> Any:
 
 def _integer(digits: str) -> int:
     if len(digits.lstrip("-")) > MAX_LITERAL_DIGITS:
-        raise DecodeError(f"an integer has more than {MAX_LITERAL_DIGITS:,} digits, the limit without the 'int' tag")
+        raise DecodeError(
+            f"an integer has more than {MAX_LITERAL_DIGITS:,} digits, the limit without the 'int' tag"
+        )
     return int(digits)
 
 
@@ -150,7 +154,8 @@ class Reader:
                 lack = MissingError("pandas", "pandas object")
             raise DecodeError(
                 f"a {lack.type_name} needs {lack.package}, which is not installed on the receiving side. "
-                f"For a sandbox, pass packages=[{lack.package!r}]; on the host, run `pip install {lack.package}`"
+                f"For a sandbox, pass packages=[{lack.package!r}]; "
+                f"on the host, run `pip install {lack.package}`"
             )
         text = self.optional(node, "text", str) or f"<{lack.type_name}: install {lack.package} to receive it>"
         substitute = StandIn(lack.type_name, text)
@@ -172,7 +177,9 @@ class Reader:
         if id(value) in self._absent:  # The whole is as unavailable as its part.
             lack = self._absent[id(value)][0]
             raise MissingError(lack.package, lack.type_name)
-        raise ValueError(f"{name!r} must be {' or '.join(kind.__name__ for kind in kinds)}, not {type(value).__name__}")
+        raise ValueError(
+            f"{name!r} must be {' or '.join(kind.__name__ for kind in kinds)}, not {type(value).__name__}"
+        )
 
     def several(self, node: Node, name: str, *kinds: type, count: int | None = None) -> list[Any]:
         """The member `name`, which must be an array of `kinds`, if any are given."""
@@ -220,7 +227,9 @@ def _locate(json: bytes, ordinal: int) -> str:
         return node
 
     try:
-        stack: list[tuple[Any, Any]] = [(JSONDecoder(object_hook=note, parse_int=len).decode(json.decode()), None)]
+        stack: list[tuple[Any, Any]] = [
+            (JSONDecoder(object_hook=note, parse_int=len).decode(json.decode()), None)
+        ]
     except (ValueError, RecursionError):
         return ""
     while stack:

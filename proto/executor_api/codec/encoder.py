@@ -64,7 +64,9 @@ def encode(
     Without `drain_iterators` an iterator is left untouched and has no wire form.
     """
     if fallback not in ("refuse", "stand_in", "pickle", "pickle_or_stand_in"):
-        raise ValueError(f"fallback must be 'refuse', 'stand_in', 'pickle' or 'pickle_or_stand_in', not {fallback!r}")
+        raise ValueError(
+            f"fallback must be 'refuse', 'stand_in', 'pickle' or 'pickle_or_stand_in', not {fallback!r}"
+        )
     make = Walker
     if plain:
         from .plain import PlainWalker
@@ -85,7 +87,9 @@ def encode(
     except RefusalError as refusal:
         raise EncodeError(f"Cannot send this {type_name(value)}: {refusal.explain()}") from refusal.__cause__
     except RecursionError:
-        raise EncodeError(f"Cannot send this {type_name(value)}: it is nested too deeply for the stack.") from None
+        raise EncodeError(
+            f"Cannot send this {type_name(value)}: it is nested too deeply for the stack."
+        ) from None
     except MemoryError:
         raise EncodeError(f"Cannot send this {type_name(value)}: out of memory. {SEND_LESS}") from None
 
@@ -182,7 +186,9 @@ class Walker:
         if self.nodes + nodes > self.max_nodes:
             raise RefusalError(too_many(self.max_nodes), SEND_LESS)
         if self.size + size > self.max_bytes:
-            raise RefusalError(f"the value is larger than {amount(self.max_bytes)}, which is the limit", SEND_LESS)
+            raise RefusalError(
+                f"the value is larger than {amount(self.max_bytes)}, which is the limit", SEND_LESS
+            )
 
     def buffer(self, data: bytes | bytearray | memoryview) -> memoryview:
         """A place in the tree for flat bytes, which `finish` turns into [offset, length]."""
@@ -200,7 +206,9 @@ class Walker:
 
     def big_int(self, value: int) -> Any:
         if value.bit_length() > MAX_INT_BITS:
-            raise RefusalError(f"an int has more than {MAX_INT_BITS:,} bits, which is the limit", "Send its bytes.")
+            raise RefusalError(
+                f"an int has more than {MAX_INT_BITS:,} bits, which is the limit", "Send its bytes."
+            )
         self.charge(2, value.bit_length() // 4)
         return {TAG: "int", "v": format(value, "x")}
 
@@ -267,7 +275,11 @@ class Walker:
     def finish(self, tree: Any) -> Encoded:
         area = _Area()
         writer = json.JSONEncoder(
-            ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":"), default=area.place
+            ensure_ascii=False,
+            check_circular=False,
+            allow_nan=False,
+            separators=(",", ":"),
+            default=area.place,
         )
         text = writer.encode(tree).encode()
         encoded = Encoded(text, area.close(), frozenset(self.needs), tuple(self.stand_ins))

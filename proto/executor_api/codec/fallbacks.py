@@ -85,7 +85,9 @@ def read_pickle(reader: Reader, node: Node) -> Any:
     if not reader.allow_pickle:
         if text is not None:
             return StandIn(name, text)
-        raise DecodeError(f"a {printable(name, 100)} was sent as a pickle, which is read only with allow_pickle=True")
+        raise DecodeError(
+            f"a {printable(name, 100)} was sent as a pickle, which is read only with allow_pickle=True"
+        )
     import pickle
 
     try:
@@ -94,6 +96,7 @@ def read_pickle(reader: Reader, node: Node) -> Any:
         if text is not None or reader.missing == "stand_in":
             return StandIn(name, f"<{name}>" if text is None else text)
         raise DecodeError(
-            f"a {printable(name, 100)} could not be unpickled ({reason(error)}). Its class must be importable on "
-            "this side: name its distribution in packages=[...], or send plain data or a dataclass"
+            f"a {printable(name, 100)} could not be unpickled ({reason(error)}). "
+            "Its class must be importable on the receiving side: "
+            "name its distribution in packages=[...], or send plain data or a dataclass"
         ) from error

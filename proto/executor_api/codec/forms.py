@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 # An endless generator must be refused within moments, long before it has made ten million nodes.
 MAX_ITERATOR_ITEMS = 1_000_000
-FACTORIES = {kind.__name__: kind for kind in (bool, bytes, dict, float, frozenset, int, list, set, str, tuple)}
+FACTORIES = {
+    kind.__name__: kind for kind in (bool, bytes, dict, float, frozenset, int, list, set, str, tuple)
+}
 
 
 def form_of(kind: type) -> Form:
@@ -40,7 +42,16 @@ def form_of(kind: type) -> Form:
     for base, form in _BUILTINS:
         if issubclass(kind, base):
             return form
-    if homes(kind) & {"datetime", "zoneinfo", "decimal", "fractions", "uuid", "pathlib", "ipaddress", "array"}:
+    if homes(kind) & {
+        "datetime",
+        "zoneinfo",
+        "decimal",
+        "fractions",
+        "uuid",
+        "pathlib",
+        "ipaddress",
+        "array",
+    }:
         from .standard import standard_form
 
         form = standard_form(kind)
@@ -180,7 +191,11 @@ _COLLECTIONS: tuple[tuple[str, str, Form], ...] = (
     ("collections", "Counter", lambda walker, value: walker.keyed(value, "counter")),
     ("collections", "OrderedDict", lambda walker, value: walker.keyed(value, "ordereddict")),
     ("collections", "defaultdict", _default_dict),
-    ("collections", "deque", lambda walker, value: {TAG: "deque", "v": walker.items(value), "maxlen": value.maxlen}),
+    (
+        "collections",
+        "deque",
+        lambda walker, value: {TAG: "deque", "v": walker.items(value), "maxlen": value.maxlen},
+    ),
     ("collections", "ChainMap", lambda walker, value: {TAG: "chainmap", "v": walker.items(value.maps)}),
     ("collections", "UserDict", lambda walker, value: walker.walk(value.data)),
     ("collections", "UserList", lambda walker, value: walker.walk(value.data)),

@@ -6,13 +6,13 @@ import datetime as dt
 import re
 
 import numpy as np
-import pandas as pd
+import pandas as pd  # type: ignore[import-untyped, unused-ignore]
 
 from .arrays import objects
 from .decoder import CALENDAR, EMPTY_CELLS, MEMORY, PANDAS_OBJECTS
 from .errors import DecodeError, quoted
 from .frames import MASKED
-from .keys import clock, fill
+from .keys import clock, spend_on_collisions, spend_on_heavy_keys
 from .standard import matching
 
 TYPE_CHECKING = False
@@ -24,8 +24,20 @@ if TYPE_CHECKING:
 _FREQUENCY = r"-?\d{0,9}[A-Za-z]{1,5}(-[A-Z0-9]{1,4}){0,4}"
 # pandas 2.2 renamed these, and pandas 3 dropped the old names.
 _RENAMED = {"H": "h", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns", "A": "Y"}
-_RENAMED_OFFSETS = {**_RENAMED, "A": "YE", "AS": "YS", "M": "ME", "Q": "QE", "BM": "BME", "BQ": "BQE", "BH": "bh"}
-_ARROW_TYPES = r"bool|u?int(8|16|32|64)|float|double|(large_)?(string|binary)|date32\[day\]|timestamp\[[mun]?s\]"
+_RENAMED_OFFSETS = {
+    **_RENAMED,
+    "A": "YE",
+    "AS": "YS",
+    "M": "ME",
+    "Q": "QE",
+    "BM": "BME",
+    "BQ": "BQE",
+    "BH": "bh",
+}
+_ARROW_TYPES = (
+    r"bool|u?int(8|16|32|64)|float|double|(large_)?(string|binary)|date32\[day\]|timestamp\[[mun]?s\]"
+)
+_FIRST_SAMPLE = 512
 _CLOSED = "left|right|both|neither"
 
 
@@ -62,7 +74,9 @@ def _read_frame(reader: Reader, node: Node) -> Any:
     values = reader.several(node, "values", count=len(names))
     reader.spend(PANDAS_OBJECTS, len(values))
     # Numbered at first, since labels may repeat and pandas would align the columns on them.
-    columns = {position: _series(_column(reader, column, len(index))) for position, column in enumerate(values)}
+    columns = {
+        position: _series(_column(reader, column, len(index))) for position, column in enumerate(values)
+    }
     frame = pd.DataFrame(columns, index=pd.RangeIndex(len(index)))
     frame.index, frame.columns = index, names
     frame.attrs = reader.optional(node, "attrs", dict) or {}
@@ -74,8 +88,9 @@ def _distinct(reader: Reader, index: Any) -> Any:
     reader.checked(index, "levels", pd.Index)
     reader.spend(MEMORY, len(index) * 16)
     if index.dtype == object:
-        fill(reader, set(), index.tolist(), None)
-    elif index.dtype.kind in "iufcMm" and len(index) > 4096 and not index.is_monotonic_increasing:
+        spend_on_collisions(reader, index.tolist())
+        spend_on_heavy_keys(reader, index.tolist())
+    if len(index) > _FIRST_SAMPLE and not isinstance(index, pd.RangeIndex):
         _probe_hashing(reader, index)
     return index
 
@@ -85,12 +100,13 @@ def _probe_hashing(reader: Reader, index: Any) -> None:
 
     Growing random samples show it early: each takes at most four times as long as the last.
     """
-    order, size = np.random.default_rng().permutation(len(index)), 4096
+    order, size = np.random.default_rng().permutation(len(index)), _FIRST_SAMPLE
+    allowance = 2e-5 if index.dtype.kind == "O" else 2e-6  # Seconds a label: about twenty times the usual.
     while size < len(index):
         started = clock()
         index.take(order[:size]).unique()
-        reader.key_seconds += max(clock() - started - size * 2e-6, 0)
-        if reader.key_seconds > 0.25:
+        reader.key_seconds += clock() - started - size * allowance
+        if reader.key_seconds > 0.5:
             raise DecodeError("the labels of a pandas index collide too often to be stored in time")
         size *= 2
 
@@ -99,9 +115,13 @@ def _read_index(reader: Reader, node: Node) -> Any:
     if "levels" in node:
         levels = [_distinct(reader, level) for level in reader.several(node, "levels")]
         reader.spend(PANDAS_OBJECTS, len(levels))
-        codes = [_vector(reader, each, "codes", "i") for each in reader.several(node, "codes", count=len(levels))]
+        codes = [
+            _vector(reader, each, "codes", "i") for each in reader.several(node, "codes", count=len(levels))
+        ]
         for level, each in zip(levels, codes):  # Before pandas narrows them, which would wrap around.
-            if isinstance(level, pd.MultiIndex) or (len(each) and not -1 <= each.min() <= each.max() < len(level)):
+            if isinstance(level, pd.MultiIndex) or (
+                len(each) and not -1 <= each.min() <= each.max() < len(level)
+            ):
                 raise ValueError("'codes' must be positions in a flat level, or -1")
         return pd.MultiIndex(levels, codes, names=[level.name for level in levels])
     if "range" in node:
@@ -176,7 +196,7 @@ def _arrow(reader: Reader, node: Node) -> Any:
     if re.fullmatch(_ARROW_TYPES, name):
         reader.several(node, "items", type(None), bool, int, float, str, bytes, dt.date)
         try:
-            import pyarrow
+            import pyarrow  # type: ignore[import-not-found, import-untyped, unused-ignore]
         except ImportError:
             array = objects(items)
             return array if "[" in name or "binary" in name else _series(array).convert_dtypes().array
@@ -204,7 +224,9 @@ def _read_array(reader: Reader, node: Node) -> Any:
     if kind == "interval":
         left, right = reader.get(node, "left", pd.Index), reader.get(node, "right", pd.Index)
         reader.spend(MEMORY, (len(left) + len(right)) * 8)
-        return pd.arrays.IntervalArray.from_arrays(left, right, matching(reader, node, "closed", _CLOSED, "left"))
+        return pd.arrays.IntervalArray.from_arrays(
+            left, right, matching(reader, node, "closed", _CLOSED, "left")
+        )
     if kind == "sparse":
         values = _vector(reader, node.get("values"), "values")
         blank = node.get("fill")
@@ -224,14 +246,20 @@ def _read_scalar(reader: Reader, node: Node) -> Any:
     if kind in ("na", "nat"):
         return pd.NA if kind == "na" else pd.NaT
     if kind == "timestamp":
-        moment, zone = pd.Timestamp(reader.get(node, "v", np.datetime64)), reader.optional(node, "zone", dt.tzinfo)
+        moment, zone = (
+            pd.Timestamp(reader.get(node, "v", np.datetime64)),
+            reader.optional(node, "zone", dt.tzinfo),
+        )
         return moment if zone is None else moment.tz_localize(dt.timezone.utc).tz_convert(zone)
     if kind == "timedelta":
         return pd.Timedelta(reader.get(node, "v", np.timedelta64))
     if kind == "period":
         return pd.Period(ordinal=reader.get(node, "v", int), freq=_period_dtype(reader, node).freq)
     if kind == "interval":
-        ends = [reader.get(node, end, int, float, np.number, pd.Timestamp, pd.Timedelta) for end in ("left", "right")]
+        ends = [
+            reader.get(node, end, int, float, np.number, pd.Timestamp, pd.Timedelta)
+            for end in ("left", "right")
+        ]
         return pd.Interval(ends[0], ends[1], matching(reader, node, "closed", _CLOSED, "left"))
     raise ValueError(f"the kind {quoted(kind)} is unknown")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import pandas as pd
+import pandas as pd  # type: ignore[import-untyped, unused-ignore]
 
 from .arrays import write_array
 from .errors import RefusalError, quoted
@@ -56,7 +56,9 @@ def _frame(walker: Walker, frame: Any) -> Node:
         except RefusalError as refusal:
             refusal.path.append(f"[{quoted(name)}]")
             raise
-    return _labelled(walker, frame, {TAG: "pandas.frame", "columns": _index(walker, frame.columns), "values": values})
+    return _labelled(
+        walker, frame, {TAG: "pandas.frame", "columns": _index(walker, frame.columns), "values": values}
+    )
 
 
 def _series(walker: Walker, series: Any) -> Node:
@@ -93,9 +95,13 @@ def _array(walker: Walker, array: Any) -> Node:
 
 def _array_members(walker: Walker, array: Any) -> Node:
     dtype = array.dtype
-    if isinstance(array, tuple(MASKED.values())):
+    if issubclass(type(array), tuple(MASKED.values())):
         values = array.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
-        return {"kind": "masked", "values": write_array(walker, values), "mask": write_array(walker, array.isna())}
+        return {
+            "kind": "masked",
+            "values": write_array(walker, values),
+            "mask": write_array(walker, array.isna()),
+        }
     if isinstance(dtype, pd.StringDtype):
         kind = "string" if dtype.na_value is pd.NA else "str"
         return {"kind": kind, "items": _items(walker, array), "arrow": dtype.storage != "python"}
@@ -110,15 +116,27 @@ def _array_members(walker: Walker, array: Any) -> Node:
         utc = array.tz_convert(None).to_numpy()
         return {"kind": "datetime", "values": write_array(walker, utc), "zone": write_zone(walker, dtype.tz)}
     if isinstance(dtype, pd.PeriodDtype):
-        return {"kind": "period", "values": write_array(walker, array.asi8), "freq": walker.text(array.freqstr)}
+        return {
+            "kind": "period",
+            "values": write_array(walker, array.asi8),
+            "freq": walker.text(array.freqstr),
+        }
     if isinstance(dtype, pd.IntervalDtype):
         left, right = _index(walker, array.left), _index(walker, array.right)
         return {"kind": "interval", "left": left, "right": right, "closed": array.closed}
     if isinstance(dtype, pd.SparseDtype):
         walker.afford(size=len(array) * dtype.subtype.itemsize)
-        return {"kind": "sparse", "values": write_array(walker, array.to_dense()), "fill": walker.walk(dtype.fill_value)}
+        return {
+            "kind": "sparse",
+            "values": write_array(walker, array.to_dense()),
+            "fill": walker.walk(dtype.fill_value),
+        }
     if hasattr(dtype, "pyarrow_dtype"):
-        return {"kind": "arrow", "items": _items(walker, array), "type": walker.text(str(dtype.pyarrow_dtype))}
+        return {
+            "kind": "arrow",
+            "items": _items(walker, array),
+            "type": walker.text(str(dtype.pyarrow_dtype)),
+        }
     if isinstance(dtype, pd.api.extensions.ExtensionDtype) and not hasattr(dtype, "numpy_dtype"):
         raise ValueError(f"the dtype {dtype} is not one of pandas' own; convert it with astype")
     return {"kind": "numpy", "values": write_array(walker, array.to_numpy())}
@@ -126,7 +144,9 @@ def _array_members(walker: Walker, array: Any) -> Node:
 
 def _items(walker: Walker, array: Any) -> Any:
     walker.afford(len(array))
-    return walker.items([None if absent else item for item, absent in zip(array.tolist(), array.isna().tolist())])
+    return walker.items(
+        [None if absent else item for item, absent in zip(array.tolist(), array.isna().tolist())]
+    )
 
 
 def _scalar(kind: str, **members: Any) -> Node:
@@ -139,7 +159,9 @@ def _timestamp(walker: Walker, value: Any) -> Node:
 
 
 def _interval(walker: Walker, value: Any) -> Node:
-    return _scalar("interval", left=walker.walk(value.left), right=walker.walk(value.right), closed=value.closed)
+    return _scalar(
+        "interval", left=walker.walk(value.left), right=walker.walk(value.right), closed=value.closed
+    )
 
 
 _WRITERS: tuple[tuple[Any, Form, bool], ...] = (
@@ -151,6 +173,10 @@ _WRITERS: tuple[tuple[Any, Form, bool], ...] = (
     (type(pd.NaT), lambda walker, value: _scalar("nat"), False),
     (pd.Timestamp, _timestamp, False),
     (pd.Timedelta, lambda walker, value: _scalar("timedelta", v=walker.walk(value.to_timedelta64())), False),
-    (pd.Period, lambda walker, v: _scalar("period", v=walker.walk(v.ordinal), freq=walker.text(v.freqstr)), False),
+    (
+        pd.Period,
+        lambda walker, v: _scalar("period", v=walker.walk(v.ordinal), freq=walker.text(v.freqstr)),
+        False,
+    ),
     (pd.Interval, _interval, False),
 )

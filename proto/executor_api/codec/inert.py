@@ -132,11 +132,18 @@ class Record:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._kind not in ("object", "model") or name not in self._fields:
-            raise AttributeError(f"cannot set {name!r} on a record of {self._type_name}; use ._asdict() for a dict")
+            raise AttributeError(
+                f"cannot set {name!r} on a record of {self._type_name}; use ._asdict() for a dict"
+            )
         self._values[self._fields.index(name)] = value
 
     def __dir__(self) -> list[str]:
-        return ["_asdict", "_fields", "_replace", *(name for name in self._fields if not name.startswith("__"))]
+        return [
+            "_asdict",
+            "_fields",
+            "_replace",
+            *(name for name in self._fields if not name.startswith("__")),
+        ]
 
     def __getitem__(self, key: int | slice | str) -> Any:
         if isinstance(key, str):

@@ -48,7 +48,9 @@ def fill(reader: Reader, target: Any, keys: list[Any], values: list[Any] | None)
             add(slice(start, start + _BATCH))
             reader.key_seconds += clock() - before - allowance
             if reader.key_seconds > _SECONDS:
-                raise DecodeError(f"the keys of a {type(target).__name__} collide too often to be stored in time")
+                raise DecodeError(
+                    f"the keys of a {type(target).__name__} collide too often to be stored in time"
+                )
     return target
 
 
@@ -64,11 +66,17 @@ def spend_on_collisions(reader: Reader, keys: list[Any]) -> None:
             reader.spend(COMPARISONS, (len(group) - 1) * sum(_weight(key, mixed) for key in group) // 2)
 
 
+def spend_on_heavy_keys(reader: Reader, keys: list[Any]) -> None:
+    """For pandas' tables, which may compare any two keys, whatever their hashes."""
+    weights = (_weight(key, True) for key in keys if type(key) is not str)
+    reader.spend(COMPARISONS, len(keys) * sum(weight for weight in weights if weight > 10_000))
+
+
 def _weight(key: Any, mixed: bool) -> int:
     """An upper bound on comparing `key` with another, in comparisons of small integers."""
     kind = type(key)
     if kind is int:  # To meet a Decimal it is converted, in quadratic time.
-        return 1 + ((key.bit_length() // 128) ** 2 if mixed else key.bit_length() // 1024)
+        return 1 + int((key.bit_length() // 128) ** 2 if mixed else key.bit_length() // 1024)
     if kind is float or kind is bool or key is None:
         return 1
     if kind is str or kind is bytes:
@@ -79,7 +87,9 @@ def _weight(key: Any, mixed: bool) -> int:
         return 1 + len(key) * sum([_weight(item, True) for item in key])
     if kind is Record:
         return 200 + _weight((key._type_name, *key._fields, *key._values), True)
-    if kind is range or kind is slice:
+    if kind is range:  # To meet a NumPy scalar it is made into an array.
+        return 10 + 10 * abs(int(key.stop - key.start))
+    if kind is slice:
         return _weight((key.start, key.stop, key.step), True)
     if kind.__name__ == "Fraction":
         return 50 + _weight((key.numerator, key.denominator), True)

@@ -9,7 +9,7 @@ from binascii import b2a_base64
 from .encoder import Walker
 from .fallbacks import formless
 from .forms import drained, homes, is_iterator, unwrapper
-from .inert import StandIn
+from .inert import StandIn, describe
 from .records import derives, recorder
 from .scan import MAX_LITERAL_DIGITS
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .encoder import Form
     from .inert import Record
 
+_MAX_LISTED_RANGE = 100_000
 _AS_TEXT = (
     ("decimal", "Decimal"),
     ("fractions", "Fraction"),
@@ -34,7 +35,15 @@ _AS_TEXT = (
 )
 _AS_LIST = (("collections", "deque"), ("collections", "UserList"), ("array", "array"))
 _AS_DICT = (("collections", "ChainMap"), ("collections", "UserDict"))
-_SEQUENCES = (list, tuple, set, frozenset, range, type({}.keys()), type({}.values()), type({}.items()))
+_SEQUENCES: tuple[type, ...] = (
+    list,
+    tuple,
+    set,
+    frozenset,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
 
 
 class PlainWalker(Walker):
@@ -84,6 +93,12 @@ def _sequence(walker: Walker, value: Any) -> Any:
     return walker.items(list(value))
 
 
+def _range(walker: Walker, value: range) -> Any:
+    if value[_MAX_LISTED_RANGE:]:
+        return walker.text(describe(value))
+    return walker.items(list(value))
+
+
 def _stand_in(walker: Walker, value: StandIn) -> Any:
     walker.stand_ins[value.type_name] = None
     return walker.text(value.text)
@@ -104,26 +119,28 @@ def _standard_form(kind: type) -> Form:
         return lambda walker, value: walker.mapping(dict(value.items()))
     if issubclass(kind, _SEQUENCES) or any(derives(kind, *place) for place in _AS_LIST):
         return _sequence
+    if kind is range:
+        return _range
     if kind is slice:
         return lambda walker, value: walker.items((value.start, value.stop, value.step))
     if kind is type(...):
         return lambda walker, value: "..."
     if issubclass(kind, type(sys.implementation)):
-        return lambda walker, value: walker.mapping(vars(value))
+        return lambda walker, value: walker.mapping(dict(vars(value)))
     if derives(kind, "datetime", "date") or derives(kind, "datetime", "time"):
         return lambda walker, value: walker.text(value.isoformat())
     if derives(kind, "datetime", "timedelta"):
         return lambda walker, value: value.total_seconds()
     if is_iterator(kind):
-        return lambda walker, value: drained(walker, value) if walker.drain_iterators else formless(walker, value)
+        return lambda walker, value: (
+            drained(walker, value) if walker.drain_iterators else formless(walker, value)
+        )
     return formless
 
 
 def _library_form(kind: type) -> Form | None:
     if derives(kind, "PIL.Image", "Image"):
-        from .images import as_png
-
-        return lambda walker, image: "data:image/png;base64," + _base64(walker, as_png(walker, image))
+        return _image
     if derives(kind, "numpy", "ndarray") or derives(kind, "numpy", "generic"):
         return _numpy
     if "pandas" not in homes(kind):
@@ -136,6 +153,13 @@ def _library_form(kind: type) -> Form | None:
     if issubclass(kind, pandas.Series):
         return _series
     return _sequence if issubclass(kind, (pandas.Index, pandas.api.extensions.ExtensionArray)) else None
+
+
+def _image(walker: Walker, image: Any) -> Any:
+    from .images import as_png
+
+    # PNG cannot hold an empty picture.
+    return "data:image/png;base64," + _base64(walker, as_png(walker, image)) if all(image.size) else None
 
 
 def _numpy(walker: Walker, value: Any) -> Any:

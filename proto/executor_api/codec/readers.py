@@ -16,7 +16,19 @@ if TYPE_CHECKING:
 
     from .decoder import Node, Read, Reader
 
-_STANDARD = ("date", "time", "datetime", "timedelta", "timezone", "decimal", "fraction", "uuid", "path", "ip", "array")
+_STANDARD = (
+    "date",
+    "time",
+    "datetime",
+    "timedelta",
+    "timezone",
+    "decimal",
+    "fraction",
+    "uuid",
+    "path",
+    "ip",
+    "array",
+)
 _NUMPY = {"numpy.array": "ndarray", "numpy.masked": "ma.MaskedArray", "numpy.dtype": "dtype"}
 _PANDAS = {
     "pandas.frame": "DataFrame",
@@ -58,7 +70,9 @@ def read_of(tag: str) -> Read:
         except ImportError:
             raise MissingError("pillow", "PIL.Image.Image") from None
         return read_image
-    raise DecodeError(f"the tag {quoted(tag)} is unknown. To send an object with a '$t' member, use the 'dict' tag")
+    raise DecodeError(
+        f"the tag {quoted(tag)} is unknown. To send an object with a '$t' member, use the 'dict' tag"
+    )
 
 
 def _python_scalar(reader: Reader, node: Node) -> Any:
@@ -158,7 +172,9 @@ _READS: dict[str, Read] = {
     "counter": lambda reader, node: _filled(reader, node, collections.Counter()),
     "defaultdict": _default_dict,
     "deque": _deque,
-    "chainmap": lambda reader, node: collections.ChainMap(*reader.several(node, "v", dict, collections.ChainMap)),
+    "chainmap": lambda reader, node: collections.ChainMap(
+        *reader.several(node, "v", dict, collections.ChainMap)
+    ),
     "namespace": _namespace,
     "record": _record,
     "stand_in": lambda reader, node: StandIn(reader.get(node, "type", str), reader.get(node, "text", str)),

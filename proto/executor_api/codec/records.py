@@ -85,7 +85,11 @@ def equal(record: Record, other: object) -> bool:
     twin = make(other)
     if record._kind in ("tuple", "row") and twin._kind in ("tuple", "row"):
         return record._values == twin._values
-    same_shape = (record._kind, record._type_name, record._fields) == (twin._kind, twin._type_name, twin._fields)
+    same_shape = (record._kind, record._type_name, record._fields) == (
+        twin._kind,
+        twin._type_name,
+        twin._fields,
+    )
     return same_shape and record._values == twin._values
 
 
@@ -100,8 +104,8 @@ def borrowed(record: Record, name: str) -> Any:
     if record._kind == "tuple" and name in ("count", "index"):
         return getattr(tuple(record), name)
     raise AttributeError(
-        f"{record._type_name!r} has no field {name!r}. It is a record, which has the original's data and none of "
-        f"its methods. Its fields are: {', '.join(record._fields[:50])}"
+        f"{record._type_name!r} has no field {name!r}. It is a record, which has "
+        f"the original's data and none of its methods. Its fields are: {', '.join(record._fields[:50])}"
     )
 
 

@@ -90,7 +90,11 @@ _FORMS: tuple[tuple[str, str, Form], ...] = (
     ("datetime", "timedelta", lambda walker, v: {TAG: "timedelta", "v": [v.days, v.seconds, v.microseconds]}),
     ("datetime", "tzinfo", write_zone),
     ("decimal", "Decimal", lambda walker, value: {TAG: "decimal", "v": walker.text(str(value))}),
-    ("fractions", "Fraction", lambda walker, v: {TAG: "fraction", "v": walker.items((v.numerator, v.denominator))}),
+    (
+        "fractions",
+        "Fraction",
+        lambda walker, v: {TAG: "fraction", "v": walker.items((v.numerator, v.denominator))},
+    ),
     ("uuid", "UUID", lambda walker, value: {TAG: "uuid", "v": str(value)}),
     ("pathlib", "PurePath", _write_path),
     ("array", "array", lambda walker, v: {TAG: "array", "code": v.typecode, "v": walker.items(v.tolist())}),
@@ -137,7 +141,9 @@ _TIME = r"\d\d:\d\d:\d\d(\.\d{3}|\.\d{6})?(Z|[+-]\d\d:\d\d(:\d\d(\.\d{6})?)?)?"
 
 
 def _read_clock(reader: Reader, node: Node, kind: Any, text: str) -> Any:
-    value = kind.fromisoformat(text.replace("Z", "+00:00")).replace(fold=reader.optional(node, "fold", int) or 0)
+    value = kind.fromisoformat(text.replace("Z", "+00:00")).replace(
+        fold=reader.optional(node, "fold", int) or 0
+    )
     offset = value.utcoffset()
     if "zone" not in node:
         return value if offset is None else value.replace(tzinfo=_fixed_zone(reader, node, offset))
@@ -217,7 +223,9 @@ def _read_array(reader: Reader, node: Node) -> Any:
 
 READS: dict[str, Read] = {
     "date": lambda reader, node: dt.date.fromisoformat(matching(reader, node, "v", _DATE, "2024-02-29")),
-    "time": lambda reader, node: _read_clock(reader, node, dt.time, matching(reader, node, "v", _TIME, "13:45:00")),
+    "time": lambda reader, node: _read_clock(
+        reader, node, dt.time, matching(reader, node, "v", _TIME, "13:45:00")
+    ),
     "datetime": _read_datetime,
     "timedelta": lambda reader, node: dt.timedelta(*reader.several(node, "v", int, count=3)),
     "timezone": _read_zone,

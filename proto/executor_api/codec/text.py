@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 CUT = "... [cut]"
 # Decimal conversion is quadratic, and Python itself refuses it from 4,300 digits.
 _MAX_PRINTED_BITS = 70_000
+_REPEATS: dict[type, str] = {list: "[...]", dict: "{...}", tuple: "(...)"}
 _VIEWS = ("dict_keys", "dict_values", "dict_items", "odict_keys", "odict_values", "odict_items")
 
 
@@ -83,7 +84,7 @@ def _unfold(layout: Layout, root: object, limit: int) -> tuple[str, bool]:
             if inner is None:
                 part += _leaf(child, limit - size)
             elif id(child) in inside:
-                part += {list: "[...]", dict: "{...}", tuple: "(...)"}.get(type(child), "...")
+                part += _REPEATS.get(type(child), "...")
             else:
                 exact = exact and type(child) in (list, tuple, dict, set, Record)
                 part += inner[0]
@@ -149,7 +150,11 @@ def _layout(value: Any) -> Layout | None:
         return ("{", _listed(value), "}") if kind is set else (name + "({", _listed(value), "})")
     if kind is Record:
         if value._kind == "enum":
-            return f"<{value._type_name}.{render(value._values[0], 200, as_repr=False)}: ", [("", value[1])], ">"
+            return (
+                f"<{value._type_name}.{render(value._values[0], 200, as_repr=False)}: ",
+                [("", value[1])],
+                ">",
+            )
         return value._type_name + "(", _named(zip(value._fields, value._values)), ")"
     if kind is slice:
         return "slice(", _listed((value.start, value.stop, value.step)), ")"
@@ -175,7 +180,9 @@ def _library_layout(value: Any, kind: Any, name: str) -> Layout | None:
         return name + "([", _listed(value), "])"
     if shows is type(sys.implementation).__repr__:
         return "namespace(", _named(vars(value).items()), ")"
-    if hasattr(kind, "__dataclass_fields__") and hasattr(shows, "__wrapped__"):  # The generated repr is wrapped.
+    if hasattr(kind, "__dataclass_fields__") and hasattr(
+        shows, "__wrapped__"
+    ):  # The generated repr is wrapped.
         names = [field.name for field in sys.modules["dataclasses"].fields(value) if field.repr]
         return kind.__qualname__ + "(", _named((field, getattr(value, field, None)) for field in names), ")"
     if home in ("pydantic.main", "pydantic._internal._repr") and hasattr(kind, "__repr_args__"):

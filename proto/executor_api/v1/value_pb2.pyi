@@ -12,7 +12,177 @@ DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 @typing.final
 class Value(google.protobuf.message.Message):
-    """A Python value: JSON, plus a binary area to which the JSON may refer."""
+    """A Python value: strict JSON in UTF-8, plus one binary area to which the JSON may refer.
+
+    This comment is the whole encoding. value_vectors.json, beside this file, holds test vectors.
+
+    # Plain data
+
+    null, true, false, numbers, strings, arrays and objects are None, True, False, int or float, str,
+    list and dict. A client that sends only these needs nothing below but the rule on "$t".
+
+      - A number with a fraction or an exponent is a float, and any other is an int. Writers use a
+        number for an int up to 2^53 in size; readers take up to 4,000 digits.
+      - An object's members keep their order. NaN and Infinity are not JSON, and are refused.
+      - An object with a member "$t" is a tagged value. To send a dict with that key, use the tag
+        "dict", or set `plain`. Readers refuse an unknown tag and ignore a tag's unknown members.
+
+    # The binary area
+
+    A SPAN is [offset, length], in bytes, within the binary area. Spans may come in any order and
+    leave gaps, and must not overlap.
+
+    # Tags
+
+    ANY is any value, tagged or not. INT is a number or an "int"; FLOAT is a number or a "float".
+    A member marked ? may be left out.
+
+      int          v: hexadecimal digits, after "-" if negative
+      float        v: "nan", "inf", "-inf", or a number (for writers that cannot write 1.0)
+      complex      v: [FLOAT, FLOAT]
+      str          data: SPAN of UTF-8 in which surrogates are allowed, three bytes each. It stands
+                   wherever a string of the value's own text would hold a surrogate.
+      bytes, bytearray        data: SPAN
+      ellipsis
+      tuple, set, frozenset   v: [ANY...]
+      deque        v: [ANY...], maxlen?: INT or null
+      range        v: [INT, INT, INT], the start, stop and step
+      slice        v: [ANY, ANY, ANY], likewise
+      dict, ordereddict, counter   keys: [ANY...], values: [ANY...] of the same length
+      defaultdict  keys, values, factory?: "bool", "bytes", "dict", "float", "frozenset", "int",
+                   "list", "set", "str" or "tuple"
+      namespace    keys: [string...], values: [ANY...]; a types.SimpleNamespace
+      chainmap     v: [a dict...]
+      array        code: a type code of Python's array module, v: [its items...]
+      date         v: "2024-02-29"
+      datetime     v: "2024-02-29T13:45:00", then optionally 3 or 6 digits of fraction, then
+                   optionally "Z" or an offset such as "+01:00" (with seconds if it has any).
+                   zone?: an IANA name. If the reader's rules give another offset, the instant is
+                   kept. name?: what a fixed offset is called. fold?: 1 for the later of two times
+                   that read alike.
+      time         v: "13:45:00", and the rest as for datetime
+      timedelta    v: [days, seconds, microseconds]
+      timezone     zone: an IANA name; or offset: microseconds east of UTC, with name?
+      decimal      v: "-1.10", "1E+3", "Infinity", "-Infinity", "NaN" or "sNaN"
+      fraction     v: [INT, INT], the numerator and a positive denominator
+      uuid         v: "12345678-9abc-def0-1234-56789abcdef0"
+      path         v: string, windows?: bool, pure?: bool. Readers never open it.
+      ip           kind: "IPv4" or "IPv6" followed by "Address", "Network" or "Interface", v: string
+      record       An instance without its class. type: the class's name, which is only ever shown,
+                   fields: [string...], values: [ANY...], text?: what str() gives, and kind:
+                   "object" (a dataclass), "model" (pydantic), "tuple" (named), "row" (of a database)
+                   or "enum" (whose fields are "name" and "value")
+      stand_in     A value that could not cross. type: its class's name, text: its repr
+      pickle       type: its class's name, data: SPAN, text?: its repr. Loading it runs the writer's
+                   code. A reader that will not load it takes it for a stand_in if it has `text`.
+
+    # Arrays, frames and images
+
+    These may carry text?: their repr, to be shown by a reader that cannot build them.
+
+    A DTYPE is a "numpy.dtype" or a string: a byte order ("<", ">", or "|" for none), then one of b1,
+    i1 i2 i4 i8, u1 u2 u4 u8, f2 f4 f8, c8 c16, Sn or Vn (n bytes), Un (n UTF-32 units), or M8[unit]
+    or m8[unit] (64-bit counts of a NumPy time unit, since 1970 for M8; the lowest is "not a time").
+    "|O" is objects and "T" is strings of any length.
+
+      numpy.array  dtype: DTYPE, shape: [length...], and the items in one of three ways:
+                     data: SPAN, with order?: "C" (last index fastest, the default) or "F"
+                     items: [ANY...] in C order, for "|O" and "T"
+                     columns: [numpy.array...], one for each field of a dtype that has fields
+                   class?: "matrix" or "recarray". scalar?: true for the one item of shape [].
+      numpy.masked v: numpy.array, mask?: numpy.array of b1, fill?: numpy.array of shape []
+      numpy.scalar dtype: string, v: the nearest Python value, and for M8 and m8, ticks: INT
+      numpy.dtype  v: DTYPE, with shape? if it repeats; or names: [string...], formats: [DTYPE...],
+                   offsets: [bytes...], itemsize: bytes, aligned?: bool
+
+    A VECTOR is a numpy.array of one dimension, a COLUMN is a VECTOR or a pandas.array, and an INDEX
+    is a pandas.index. A frequency is pandas' name for it, such as "D", "2h" or "Q-DEC".
+
+      pandas.frame   index: INDEX, columns: INDEX of the labels, values: [COLUMN...], attrs?: a dict
+      pandas.series  index: INDEX, values: COLUMN, name?: ANY, attrs?: a dict
+      pandas.index   name?: ANY, with range: [start, stop, step], or with values: COLUMN and freq?,
+                     which a reader may drop. A MultiIndex has levels: [INDEX...] and
+                     codes: [VECTOR...] of signed positions in them, -1 where missing.
+      pandas.array   by kind:
+        "masked"       values: VECTOR, mask: VECTOR of b1, true where missing
+        "string", "str"  items: [string or null...], missing as NA or as NaN; arrow?: bool, the storage
+        "categorical"  categories: INDEX, codes: VECTOR as for a MultiIndex, ordered: bool
+        "datetime"     values: VECTOR of M8 in UTC, zone: timezone
+        "period"       values: VECTOR of i8 periods since 1970, freq
+        "interval"     left: INDEX, right: INDEX, closed: "left", "right", "both" or "neither"
+        "sparse"       values: VECTOR in full, fill: ANY
+        "arrow"        items: [ANY...], type: Arrow's name for their type
+        "numpy"        values: VECTOR
+      pandas.scalar  by kind:
+        "na", "nat"
+        "timestamp"    v: numpy.scalar of M8, in UTC if there is a zone?: timezone or null
+        "timedelta"    v: numpy.scalar of m8
+        "period"       v: INT periods since 1970, freq
+        "interval"     left: ANY, right: ANY, closed
+
+      image        mode: string, size: [width, height], data: SPAN of uncompressed pixels, row by
+                   row from the top, each row padded to a whole byte. Bits a pixel, by Pillow's mode:
+                     1: "1" (high bit first)   8: L, P   16: LA, La, PA, I;16, I;16L, I;16B, I;16N
+                     24: RGB, YCbCr, LAB, HSV   32: RGBA, RGBa, RGBX, CMYK, I, F (little-endian)
+                   palette?: SPAN of up to 256 colours, with palette_mode: "RGB" or "RGBA".
+                   transparency?: a number, bytes or tuple, as in Pillow. dpi?: [x, y].
+                   orientation?: EXIF's 2 to 8. format?: that of the file it came from, such as "PNG".
+
+    # Limits
+
+    A value has at most 256 MiB of JSON and binary together, 10 million nodes (JSON values, at any
+    depth) and 200 levels (arrays and untagged objects inside one another), or 420 levels counting
+    tagged objects too. An int has at most 2^24 bits, a decimal at most 1,000,000 digits and an
+    exponent no larger, and a path at most 32,767 characters. Readers also refuse what would cost far
+    more than its size, such as keys with colliding hashes or a huge shape with no items. What comes
+    from a sandbox may be hostile: check sizes against spans, and never look a class up by `type`.
+
+    # Plain mode
+
+    With ValueOptions.plain_json the sandbox writes no tag and no binary, and types are lost:
+
+      tuples, sets, other sequences, arrays   arrays; a range of over 100,000 is its text
+      mappings, records                       objects; a key that is no string is its own JSON text
+      enum members                            their value
+      NaN, infinities, NA, NaT                null
+      ints                                    numbers; past 12,000 bits, a string "0x..."
+      complex numbers, slices                 [real, imaginary], [start, stop, step]
+      bytes                                   base64
+      dates and times; durations              ISO 8601; seconds
+      frames                                  an object for each row, with the index unless it is
+                                              unnamed integers
+      series                                  an object by label; an array if the labels repeat or
+                                              are unnamed integers
+      images                                  "data:image/png;base64,..."
+      surrogates                              U+FFFD
+      decimals, paths, stand-ins, the rest    their text
+
+    # Examples
+
+    Each is a Python value, its JSON, and its binary area in hexadecimal if it has one.
+
+      {'a': [1, 2.0, None, 'é']}
+        {"a":[1,2.0,null,"é"]}
+      -2**64
+        {"$t":"int","v":"-10000000000000000"}
+      [float('nan'), (1,)]
+        [{"$t":"float","v":"nan"},{"$t":"tuple","v":[1]}]
+      {'$t': 1, 2: 3}
+        {"$t":"dict","keys":["$t",2],"values":[1,3]}
+      [b'hi', b'\\xff']
+        [{"$t":"bytes","data":[0,2]},{"$t":"bytes","data":[2,1]}]
+        6869ff
+      datetime(2024, 10, 27, 2, 30, fold=1, tzinfo=ZoneInfo('Europe/Paris'))
+        {"$t":"datetime","v":"2024-10-27T02:30:00+01:00","zone":"Europe/Paris","fold":1}
+      Record('Point', ['x', 'y'], [1, 2], 'tuple')
+        {"$t":"record","kind":"tuple","type":"Point","fields":["x","y"],"values":[1,2]}
+      np.array([[1, 2], [3, 4]], '<i2')
+        {"$t":"numpy.array","dtype":"<i2","shape":[2,2],"data":[0,8]}
+        0100020003000400
+      Image.new('RGB', (2, 1), 'red')
+        {"$t":"image","mode":"RGB","size":[2,1],"data":[0,6]}
+        ff0000ff0000
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
