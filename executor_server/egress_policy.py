@@ -117,10 +117,11 @@ class Policy:
 
 def parse_ranges(entries: Sequence[str]) -> list[IPv4Network | IPv6Network]:
     """Read the operator's `private_allowed`. Raises ValueError."""
-    ranges = []
+    ranges: list[IPv4Network | IPv6Network] = []
     for entry in entries:
         try:
-            ranges += [ipaddress.ip_network(each) for each in fixed_addresses(entry) or [entry]]
+            spellings = [str(address) for address in fixed_addresses(entry)] or [entry]
+            ranges += map(ipaddress.ip_network, spellings)
         except ValueError:
             raise ValueError(
                 f"{entry[:100]!r} is not an address or a range. Write '10.0.0.5' or '10.0.0.0/24'."

@@ -1,0 +1,44 @@
+"""Lends the server's certificate authorities to an image that has none."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import os
+import sys
+import threading
+
+from .imports import after_import
+from .tunnel import Tunnel
+
+_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
+_WAIT_SECONDS = 10
+
+
+def provide(tunnel: Tunnel) -> None:
+    if "SSL_CERT_FILE" in os.environ or "SSL_CERT_DIR" in os.environ or any(map(os.path.exists, _BUNDLES)):
+        return
+    import tempfile
+
+    try:
+        descriptor, path = tempfile.mkstemp(prefix="sandgate-authorities-", suffix=".pem")
+    except OSError:
+        return
+    fetched = threading.Event()
+
+    def fetch() -> None:
+        with contextlib.suppress(OSError), open(descriptor, "wb") as file:
+            file.write(tunnel.request("net_authorities", {})[1])
+        fetched.set()
+
+    os.environ["SSL_CERT_FILE"] = path
+    # The reply cannot come before `open` has been answered, so only code that needs it waits.
+    for name in ("ssl", "subprocess"):
+        if name not in sys.modules:
+            after_import(name, lambda _: fetched.wait(_WAIT_SECONDS))
+    _thread.start_new_thread(fetch, ())

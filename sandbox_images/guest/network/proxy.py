@@ -1,0 +1,136 @@
+"""An HTTP proxy on the sandbox's loopback, for CPython and the processes that it starts.
+
+Threads count against a container's process limit, so two serve every connection: one moves
+bytes, and one waits for news from the server.
+"""
+
+from __future__ import annotations
+
+import _thread
+import collections
+import contextlib
+import os
+import select
+import socket
+import threading
+import time
+
+from .relay import LocalChannel, Relay
+from .tunnel import Channel, Tunnel
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_WAIT_SECONDS = 20.0
+_RETRY_SECONDS = 0.2
+
+
+def start(tunnel: Tunnel, hosts: list[str]) -> None:
+    proxy = Proxy(tunnel, hosts)
+    # The code's own servers are reached directly, unless the rule lists the server's loopback too.
+    listed = {_without_port(host) for host in hosts}
+    direct = ",".join(name for name in (*_LOOPBACK, "0.0.0.0") if name not in listed)
+    url = f"http://127.0.0.1:{proxy.port}"
+    for name, value in (("http_proxy", url), ("https_proxy", url), ("no_proxy", direct)):
+        os.environ[name] = os.environ[name.upper()] = value
+    os.register_at_fork(after_in_child=proxy.disown)
+    # Unlike those of `threading`, these are not among the threads that the code can list and join.
+    _thread.start_new_thread(proxy.serve, ())
+    _thread.start_new_thread(proxy.watch, ())
+
+
+class Proxy:
+    def __init__(self, tunnel: Tunnel, hosts: list[str]) -> None:
+        self._tunnel = tunnel
+        self._hosts = hosts
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
+        self.port: int = self._listener.getsockname()[1]
+        self._bell, self._ringer = socket.socketpair()
+        for each in (self._listener, self._bell, self._ringer):
+            each.setblocking(False)
+        self._relays: list[Relay] = []
+        self._in_use = threading.Event()
+        # Numbers of the channels that have changed, where None stands for all.
+        self._news: collections.deque[int | None] = collections.deque()
+
+    def serve(self) -> None:
+        busy: set[Relay] = set()
+        while True:
+            try:
+                due, busy = busy | self._poll(block=not busy), set()
+                busy = {relay for relay in due if relay.advance() and not relay.done}
+                self._relays = [relay for relay in self._relays if not relay.done]
+                if any(isinstance(relay.upstream, Channel) for relay in self._relays):
+                    self._in_use.set()
+                else:
+                    self._in_use.clear()
+                with contextlib.suppress(OSError):
+                    self._tunnel.flush()
+            except (Exception, KeyboardInterrupt):
+                # The code shares this process's memory and descriptors, and may give them back.
+                for relay in self._relays:
+                    relay.close()
+                self._relays, busy = [], set()
+                time.sleep(_RETRY_SECONDS)
+
+    def watch(self) -> None:
+        while self._in_use.wait():
+            try:
+                changed: list[int | None] = [*self._tunnel.wait(_WAIT_SECONDS)]
+            except (Exception, KeyboardInterrupt):
+                time.sleep(_RETRY_SECONDS)
+                changed = []
+            # With no news, all are asked: a server that has restarted knows none of them.
+            self._news.extend(changed or [None])
+            with contextlib.suppress(OSError):
+                self._ringer.send(b"!")
+
+    def disown(self) -> None:
+        """A forked child's copies would keep connections open after the proxy has closed them."""
+        self._listener.close()
+        for relay in self._relays:
+            relay.close()
+
+    def _poll(self, *, block: bool) -> set[Relay]:
+        poll = select.poll()
+        poll.register(self._listener, select.POLLIN)
+        poll.register(self._bell, select.POLLIN)
+        owners = {}
+        for relay in self._relays:
+            for each, events in relay.interests():
+                poll.register(each, events)
+                owners[each.fileno()] = relay
+        due = set()
+        for descriptor, events in poll.poll(None if block else 0):
+            if descriptor in owners:
+                relay = owners[descriptor]
+                if events & (select.POLLERR | select.POLLNVAL) and descriptor == relay.client.fileno():
+                    relay.close()
+                else:
+                    due.add(relay)
+            elif descriptor == self._bell.fileno():
+                self._bell.recv(4096)
+            else:
+                self._accept()
+        news = {self._news.popleft() for _ in range(len(self._news))}
+        for relay in self._relays:
+            if isinstance(relay.upstream, Channel) and (None in news or relay.upstream.number in news):
+                due.add(relay)
+        return due
+
+    def _accept(self) -> None:
+        try:
+            self._relays.append(Relay(self._listener.accept()[0], self._connect))
+        except OSError:
+            time.sleep(_RETRY_SECONDS)
+
+    def _connect(self, host: str, port: int) -> Channel | LocalChannel:
+        # The sandbox's own loopback comes first, unless the rule names this very port.
+        if host in _LOOPBACK and f"{f'[{host}]' if ':' in host else host}:{port}" not in self._hosts:
+            with contextlib.suppress(OSError):
+                return LocalChannel(host, port)
+        return self._tunnel.connect(host, port)
+
+
+def _without_port(host: str) -> str:
+    if host.startswith("["):
+        return host[1:].partition("]")[0]
+    return host.partition(":")[0] if host.count(":") == 1 else host
