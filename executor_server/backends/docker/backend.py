@@ -1,0 +1,173 @@
+"""The `docker` backend: the guest runs in a container, and talks on its stdin and stdout."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Sequence
+
+from ... import guest_source
+from ...errors import ServiceError
+from ...progress import Progress, no_progress
+from ...record import SessionRecord
+from ..base import Backend, Capabilities, Context, Ending, Found, Sandbox, SandboxSpec, Stream
+from . import ending, image, options
+from .container import Container
+from .engine import CALL_SECONDS, Engine, Refusal
+from .image import Image, ImageSource
+from .layers import PACKAGES, Layers
+from .settings import DockerSettings
+
+logger = logging.getLogger(__name__)
+
+_SERVER = "sandgate.server"
+_PROFILE = "sandgate.profile"
+# Far longer than any start takes, with room for an engine whose clock differs.
+_NEVER_STARTED_SECONDS = 3600
+
+
+class DockerSandbox(Sandbox):
+    has_packages = True
+    reconnects = True
+
+    def __init__(self, container: Container, memory_mb: int | None, tunnelled: bool, packages: bool) -> None:
+        self.container = container
+        self.id = container.id
+        self.tunnelled = tunnelled
+        self.paths = (PACKAGES,) if packages else ()
+        self._memory_mb = memory_mb
+        # The stream that it was started with, until `connect` hands it out.
+        self._unused: Stream | None = container.stream
+
+    async def connect(self) -> Stream:
+        stream, self._unused = self._unused, None
+        return stream or await self.container.attach()
+
+    async def interrupt(self, request_id: int, pid: int) -> None:
+        await self.container.signal("SIGINT")
+
+    async def why_ended(self) -> Ending | None:
+        return await ending.why_ended(self.container, self._memory_mb)
+
+    async def destroy(self) -> None:
+        await self.container.remove()
+
+    async def claim(self, record: SessionRecord) -> None:
+        await self.container.set_note(record.to_text())
+
+
+class DockerBackend(Backend[DockerSettings]):
+    settings_type = DockerSettings
+    # The extra that installs what the backend needs.
+    extra = "docker"
+
+    def __init__(self, settings: DockerSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.engine = Engine(settings.host, settings.cert_path, self.extra)
+        self._source = ImageSource(self.engine, settings, context.cache_dir)
+        self._layers = Layers(self.engine, settings, context.packages)
+        self._labels = {_SERVER: context.server_id, _PROFILE: context.profile}
+        self._sweep: asyncio.Task[None] | None = None
+        if ignored := sorted(options.IGNORED_RUN_KWARGS.intersection(settings.container_run_kwargs)):
+            logger.warning("Sandgate sets these container_run_kwargs itself: %s", ", ".join(ignored))
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(survives_restart=True)
+
+    async def check(self) -> None:
+        # A missing image is no fault yet: `create` pulls or builds it, with progress.
+        if await image.inspect(self.engine, self._source.name) and not self.settings.dockerfile_content:
+            await self._source.get(no_progress)
+
+    async def prepare(self, packages: Sequence[str], progress: Progress) -> None:
+        await self.image_with(packages, progress)
+
+    async def image_with(self, packages: Sequence[str], progress: Progress) -> Image:
+        return await self._layers.add(await self._source.get(progress), packages, progress)
+
+    async def create(self, spec: SandboxSpec, progress: Progress) -> Sandbox:
+        try:
+            sandbox = await self.start(spec, await self.image_with(spec.packages, progress))
+        except Refusal as refusal:
+            if refusal.status != 404:
+                raise
+            # The image was pruned between the two calls.
+            sandbox = await self.start(spec, await self.image_with(spec.packages, progress))
+        self._sweep = self._sweep or asyncio.create_task(self._remove_never_started())
+        return sandbox
+
+    async def start(self, spec: SandboxSpec, image: Image) -> Sandbox:
+        command = guest_source.boot_command(
+            image.facts.executable, workspace=options.WORKSPACE, orphan_seconds=spec.orphan_seconds
+        )
+        bundle = await asyncio.to_thread(guest_source.bundle)
+        container, stream = await self.start_container(spec, image, command)
+        async with container.discarded_on_failure():
+            # If the guest has died already, the server finds the stream ended and asks why.
+            with contextlib.suppress(OSError):
+                await asyncio.wait_for(stream.write(bundle), CALL_SECONDS)
+        return self._sandbox(container, spec)
+
+    async def start_container(
+        self, spec: SandboxSpec, image: Image, command: list[str]
+    ) -> tuple[Container, Stream]:
+        """Run `command` under the spec's limits, in a container that `list_own` finds."""
+        wanted = options.for_sandbox(
+            self.settings,
+            image,
+            options.supervised(image.facts.executable, spec.lifetime_seconds, command),
+            memory_mb=spec.memory_mb,
+            networked=spec.network.open and not self.tunnels(spec),
+            labels=self._labels,
+        )
+        return await Container.start(self.engine, wanted, spec.record.to_text() if spec.record else "")
+
+    def tunnels(self, spec: SandboxSpec | SessionRecord) -> bool:
+        """An engine's network cannot filter by name, nor keep a stranger's code from private addresses."""
+        return bool(spec.network.hosts) or (spec.network.open and self.context.shared)
+
+    async def list_own(self) -> list[Found]:
+        wanted = [f"{options.ROLE}=sandbox", *(f"{key}={value}" for key, value in self._labels.items())]
+        listed = await self.engine.call(
+            lambda client: client.api.containers(all=True, filters={"label": wanted})
+        )
+        return [
+            Found(entry["Id"], _name(entry["Names"]).partition(".")[2] or None, entry["State"] == "running")
+            for entry in listed
+        ]
+
+    async def adopt(self, found: Found, record: SessionRecord | None) -> Sandbox:
+        container = Container(self.engine, found.sandbox_id, "")
+        if details := await container.inspect():
+            container = Container(self.engine, found.sandbox_id, details["Name"])
+        return self._sandbox(container, record)
+
+    async def close(self) -> None:
+        if self._sweep:
+            self._sweep.cancel()
+            await asyncio.wait([self._sweep])
+        await self.engine.close()
+
+    def _sandbox(self, container: Container, spec: SandboxSpec | SessionRecord | None) -> DockerSandbox:
+        if spec is None:
+            return DockerSandbox(container, None, tunnelled=False, packages=False)
+        memory_mb = None if self.settings.container_run_kwargs.get("mem_limit") else spec.memory_mb
+        return DockerSandbox(container, memory_mb, self.tunnels(spec), packages=bool(spec.packages))
+
+    async def _remove_never_started(self) -> None:
+        """A container removes itself only once it has run, and its server may have been killed before."""
+        with contextlib.suppress(ServiceError):
+            wanted = {"label": options.ROLE, "status": "created"}
+            listed = await self.engine.call(lambda client: client.api.containers(all=True, filters=wanted))
+            for entry in listed:
+                name = _name(entry["Names"])
+                if name.startswith("sandgate-") and entry["Created"] < time.time() - _NEVER_STARTED_SECONDS:
+                    await Container(self.engine, entry["Id"], name).remove()
+
+
+def _name(names: list[str] | None) -> str:
+    """A linked container also has names below other containers'."""
+    return min(names or [""], key=lambda name: name.count("/")).lstrip("/")

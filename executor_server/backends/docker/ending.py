@@ -1,0 +1,96 @@
+"""Why a container's stream ended."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import re
+import signal
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from ...errors import ServiceError
+from ..base import Cause, Ending
+from .container import Container
+
+if TYPE_CHECKING:
+    from docker import DockerClient
+
+# What sandbox_images/container/init.py writes as it exits.
+_LAST_WORDS = re.compile(r"^sandgate-init: (memory|expired|exited) (\d{1,3})$", re.MULTILINE)
+# A stream ends a moment before the engine marks its container as stopped, or after the network drops.
+_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8)
+
+_EXPIRED = Ending(Cause.EXPIRED, "The container reached the end of its lifetime.")
+_REMOVED = Ending(
+    Cause.VANISHED,
+    "The container was stopped or removed from outside. The code did not cause this, so it can be run again.",
+)
+_ENGINE_STOPPED = Ending(
+    Cause.VANISHED,
+    "The Docker engine stopped, restarted or went out of reach, and the container was lost. The code did "
+    "not cause this, so it can be run again once the engine is back.",
+)
+
+
+async def why_ended(container: Container, memory_mb: int | None) -> Ending | None:
+    limit = f" of {memory_mb} MB" if memory_mb else ""
+    out_of_memory = Ending(
+        Cause.OUT_OF_MEMORY,
+        f"The container was killed at its memory limit{limit}, which its files also count against. "
+        "Work on less data at a time, or raise `memory_mb`.",
+    )
+    if said := _LAST_WORDS.findall(container.stream.stderr if container.stream else ""):
+        why, status = said[-1]
+        return {"memory": out_of_memory, "expired": _EXPIRED}.get(why) or _crash(int(status))
+
+    running = False
+    for pause in _PAUSES:
+        await asyncio.sleep(pause)
+        running = False
+        with contextlib.suppress(ServiceError):
+            if not await container.engine.answers():
+                continue
+            found = await container.inspect()
+            if running := bool(found and found["State"]["Running"]):
+                continue
+            events = await container.engine.call(lambda client: _events(client, container.id))
+            if not await container.engine.answers():
+                continue
+            actions = {event.get("Action") for event in events}
+            if _killed(events):
+                return _REMOVED
+            if "oom" in actions or (found and found["State"].get("OOMKilled")):
+                return out_of_memory
+            # An engine keeps its events in memory, so one that has restarted never saw the container die.
+            return _REMOVED if "die" in actions else _ENGINE_STOPPED
+    return None if running else _ENGINE_STOPPED
+
+
+def stderr_of(container: Container) -> str:
+    """The end of what a container's own program wrote to stderr, on one line."""
+    text = _LAST_WORDS.sub("", container.stream.stderr if container.stream else "")
+    return " ".join(text.split())[-400:]
+
+
+def _crash(status: int) -> Ending:
+    how = f"exited with status {status}"
+    with contextlib.suppress(ValueError):
+        how = f"was ended by {signal.Signals(status - 128).name}"
+    return Ending(Cause.CRASHED, f"The container's Python process {how}.")
+
+
+def _killed(events: list[dict[str, Any]]) -> bool:
+    """An interrupt is a `kill` event too."""
+    return any(event.get("Actor", {}).get("Attributes", {}).get("signal") == "9" for event in events)
+
+
+def _events(client: DockerClient, container_id: str) -> list[dict[str, Any]]:
+    # By the engine's own clock, since it waits for an `until` that is still to come.
+    now = datetime.fromisoformat(client.api.info()["SystemTime"]).timestamp()
+    query = {"since": "1", "until": f"{now:.6f}", "filters": f'{{"container":["{container_id}"]}}'}
+    # The SDK's `events` sets no timeout.
+    url = f"{client.api.base_url}/v{client.api.api_version}/events"
+    response = client.api.get(url, params=query, timeout=10)
+    return [json.loads(line) for line in response.content.splitlines() if response.ok and line]

@@ -1,0 +1,175 @@
+"""Packages, cached on the engine as one more layer on top of an image.
+
+A layer is made in a container of its own and then committed, so it is either whole or absent, whoever
+else is making the same one and whenever its maker is killed. Sandboxes share it read-only.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from executor_api.limits import CHUNK_BYTES
+
+from ...errors import Reason, ServiceError
+from ...progress import Progress
+from . import options
+from .attach import AttachStream
+from .container import Container
+from .ending import stderr_of, why_ended
+from .engine import Engine, Refusal, to_the_end
+from .image import Image, digest, inspect
+from .settings import DockerSettings
+
+if TYPE_CHECKING:
+    from docker import DockerClient
+
+    from ...packages import PackageStore, Wheel
+
+logger = logging.getLogger(__name__)
+
+PACKAGES = "/opt/sandgate/packages"
+REPOSITORY = "sandgate-packages"
+# Its value is the layer's tag, which an image that someone builds on top of a layer does not have.
+_LABEL = "sandgate.layer"
+_BUILD_SECONDS = 1800
+_BUILD_MEMORY_MB = 2048
+
+
+class Layers:
+    def __init__(self, engine: Engine, settings: DockerSettings, store: PackageStore) -> None:
+        self._engine = engine
+        self._settings = settings
+        self._store = store
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._uncompilable: set[str] = set()
+
+    async def add(self, base: Image, requirements: Sequence[str], progress: Progress) -> Image:
+        """Return an image that has the packages in PACKAGES, and a byte-compiled standard library."""
+        wheels: list[Wheel] = []
+        if requirements:
+            from ...packages import Target
+
+            facts = base.facts
+            target = Target(facts.python, facts.platform, facts.libc, facts.installed)
+            wheels = await self._store.resolve(requirements, target, progress)
+        if wheels:
+            return await self._layered(base, wheels, progress)
+        # The official images come without .pyc files, which would slow every import of every session.
+        if not base.facts.compiled and base.id not in self._uncompilable:
+            try:
+                return await self._layered(base, [], progress)
+            except ServiceError as error:
+                logger.warning("The image's standard library stays uncompiled: %s", error.message)
+                self._uncompilable.add(base.id)
+        return base
+
+    async def _layered(self, base: Image, wheels: list[Wheel], progress: Progress) -> Image:
+        hashes = sorted(wheel.sha256 for wheel in wheels)
+        tag = digest(base.id, base.facts.executable, options.program("layer"), hashes)
+        name = f"{REPOSITORY}:{tag}"
+        lock = self._locks.setdefault(tag, asyncio.Lock())
+        async with lock:
+            try:
+                # Tagging it again both finds it and records the time of its latest use.
+                await self._engine.call(lambda client: client.api.tag(name, REPOSITORY, tag))
+            except Refusal as refusal:
+                if refusal.status != 404:
+                    raise
+                await self._build(base, wheels, tag, progress)
+                await self._prune(keep=tag)
+        return dataclasses.replace(base, id=name)
+
+    async def _build(self, base: Image, wheels: list[Wheel], tag: str, progress: Progress) -> None:
+        python = base.facts.executable
+        # With -I and -S, nothing that is unpacked can be imported.
+        command = [python, "-I", "-S", "-c", options.program("layer"), PACKAGES, str(len(wheels))]
+        command += [] if base.facts.compiled else ["stdlib"]
+        command = options.supervised(python, _BUILD_SECONDS, command)
+        wanted = options.closed("layer", self._settings, base.id, command, _BUILD_MEMORY_MB)
+        wanted |= {"user": "0:0", "read_only": False, "cap_add": ["DAC_OVERRIDE"], "pids_limit": 256}
+        # gVisor keeps a container's writes to itself, where a commit would miss them.
+        wanted.pop("runtime", None)
+        container, stream = await Container.start(self._engine, wanted)
+        try:
+            with contextlib.suppress(ConnectionError):
+                await _send(stream, wheels, progress)
+            progress("Byte-compiling " + ("packages" if wheels else "the image's standard library"), None)
+            if not await _is_done(stream):
+                ending = await why_ended(container, None)
+                said = stderr_of(container) or (ending.message if ending else "the connection was lost")
+                raise ServiceError(
+                    Reason.PACKAGE_UNAVAILABLE,
+                    f"The packages could not be unpacked on the Docker engine ({said}). Check that the "
+                    "engine has disk to spare, or use an image that has the packages already.",
+                )
+            progress("Saving the layer on the Docker engine", None)
+            await to_the_end(self._engine.call(lambda client: _commit(client, container.id, tag)))
+        finally:
+            await container.discard()
+
+    async def _prune(self, keep: str) -> None:
+        """Remove the least recently used layers past the limit. The engine refuses for those in use."""
+        listed = await self._engine.call(lambda client: client.api.images(filters={"label": _LABEL}))
+        tagged, doomed = [], []
+        for entry in listed:
+            tag = entry["Labels"][_LABEL]
+            names = [name for name in entry.get("RepoTags") or () if name != "<none>:<none>"]
+            if not names and entry["Labels"].get(options.ROLE) == "layer":
+                # It lost its tag to the same layer, made at the same time by another server.
+                doomed.append(entry["Id"])
+            elif tag != keep and any(name.endswith(f"{REPOSITORY}:{tag}") for name in names):
+                tagged.append(f"{REPOSITORY}:{tag}")
+        if (excess := len(tagged) + 1 - self._settings.package_sets) > 0:
+            used = {name: await self._last_use(name) for name in tagged}
+            doomed += sorted(tagged, key=used.__getitem__)[:excess]
+        for name in doomed:
+            with contextlib.suppress(Refusal):
+                await self._remove(name)
+
+    async def _remove(self, name: str) -> None:
+        await self._engine.call(lambda client: client.api.remove_image(name))
+
+    async def _last_use(self, name: str) -> str:
+        found = await inspect(self._engine, name) or {}
+        return str(max((found.get("Metadata") or {}).get("LastTagTime") or "", found.get("Created") or ""))
+
+
+async def _send(stream: AttachStream, wheels: list[Wheel], progress: Progress) -> None:
+    for index, wheel in enumerate(wheels):
+        progress(f"Copying {wheel.name} {wheel.version} to the Docker engine", index / len(wheels))
+        with await asyncio.to_thread(wheel.path.open, "rb") as file:
+            await stream.write(b"%d\n" % file.seek(0, 2))
+            file.seek(0)
+            while data := await asyncio.to_thread(file.read, CHUNK_BYTES):
+                await stream.write(data)
+
+
+async def _is_done(stream: AttachStream) -> bool:
+    output = b""
+    while not output.endswith(b"done\n") and (data := await stream.read()):
+        output = output[-16:] + data
+    return output.endswith(b"done\n")
+
+
+def _commit(client: DockerClient, container_id: str, tag: str) -> None:
+    # The SDK's `commit` has the timeout of an ordinary call, and a large layer takes longer.
+    response = client.api.post(
+        f"{client.api.base_url}/v{client.api.api_version}/commit",
+        params={
+            "container": container_id,
+            "repo": REPOSITORY,
+            "tag": tag,
+            "pause": "false",
+            "changes": f"LABEL {_LABEL}={tag}",
+        },
+        json={},
+        timeout=_BUILD_SECONDS,
+    )
+    if not response.ok:
+        raise Refusal(response.status_code, response.text[:500])
