@@ -1,0 +1,90 @@
+"""The Wasm backend."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...errors import Reason, ServiceError
+from ...progress import Progress
+from ..base import Backend, Capabilities, Context, Sandbox, SandboxSpec
+from . import release
+from .runtime import Runtime
+from .sandbox import WasmSandbox
+from .settings import WasmSettings
+
+if TYPE_CHECKING:
+    from ...packages import Target, Wheel
+    from ...packages.pyodide import Distribution
+
+# Room for the heap that Python starts with, and a little more.
+MIN_MEMORY_MB = 64
+
+
+class WasmBackend(Backend[WasmSettings]):
+    settings_type = WasmSettings
+
+    def __init__(self, settings: WasmSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._runtime: Runtime | None = None
+        self._distribution: Distribution | None = None
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(processes=False, native_packages=False)
+
+    async def check(self) -> None:
+        await (await self._find_runtime()).check()
+
+    async def prepare(self, packages: Sequence[str], progress: Progress) -> None:
+        await self._prepare(packages, progress)
+
+    async def create(self, spec: SandboxSpec, progress: Progress) -> Sandbox:
+        if spec.memory_mb < MIN_MEMORY_MB:
+            raise ServiceError(
+                Reason.INVALID_ARGUMENT,
+                f"memory_mb is {spec.memory_mb}, and Python on Wasm needs at least {MIN_MEMORY_MB}.",
+            )
+        runtime = await self._find_runtime()
+        packs: list[Path] = []
+        try:
+            packs = await self._prepare(spec.packages, progress)
+            return await WasmSandbox.start(runtime, packs, spec, self.settings.deno_permissions)
+        except ServiceError as error:
+            # Damage that left a file's size and time alone shows only as a failure to start.
+            suspect = error.reason == Reason.BACKEND_NOT_READY
+            if not (suspect and await asyncio.to_thread(runtime.discard_damaged, packs)):
+                raise
+        packs = await self._prepare(spec.packages, progress)
+        return await WasmSandbox.start(runtime, packs, spec, self.settings.deno_permissions)
+
+    async def resolve(self, requirements: Sequence[str], target: Target, progress: Progress) -> list[Wheel]:
+        from ...packages.pyodide import Distribution
+
+        runtime = await self._find_runtime()
+        if not self._distribution:
+            lock_file = self.settings.lock_file or runtime.pyodide / "pyodide-lock.json"
+            self._distribution = Distribution(self.context.packages, lock_file, self.settings.pyodide_url)
+        return await self._distribution.resolve(requirements, target, progress)
+
+    async def close(self) -> None:
+        if self._runtime:
+            self._runtime.close()
+
+    async def _find_runtime(self) -> Runtime:
+        if not self._runtime:
+            found = await asyncio.to_thread(Runtime, self.settings.deno_path, self.context.cache_dir)
+            self._runtime = self._runtime or found
+        return self._runtime
+
+    async def _prepare(self, packages: Sequence[str], progress: Progress) -> list[Path]:
+        runtime = await self._find_runtime()
+        await runtime.prepare(progress)
+        if not packages:
+            return []
+        from ...packages import Target
+
+        target = Target(python=release.LOCK_INFO["python"], platform=release.PLATFORM, libc="", installed={})
+        return await runtime.pack_wheels(await self.resolve(packages, target, progress), progress)

@@ -1,0 +1,155 @@
+"""Finds Deno, and starts it confined."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import importlib.resources
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+from executor_api.limits import CHUNK_BYTES
+
+from ...errors import Reason, ServiceError
+from .lifeline import Lifeline
+
+PROGRAMS = Path(str(importlib.resources.files("sandbox_images"))) / "wasm"
+
+# Module loading is outside Deno's permissions: without --no-npm, an import reaches the registry.
+_CONFINEMENT = "--no-prompt --no-config --no-lock --no-remote --no-npm --cached-only --deny-import".split()  # noqa: SIM905
+# With smaller stacks, V8's ends before Python's does, and deep recursion is a crash.
+_V8_FLAGS = ("--stack-size=32000", "--wasm-stack-switching-stack-size=32000")
+_KEPT_STDERR_BYTES = 8192
+
+
+def find_deno(configured: Path | None) -> Path:
+    if configured:
+        if found := shutil.which(configured.expanduser()):
+            return Path(found).absolute()
+        raise ServiceError(
+            Reason.BACKEND_NOT_READY,
+            f"deno_path is {str(configured)!r}, which is not a program. "
+            "Correct it, or remove it to use the Deno that comes with Sandgate.",
+        )
+    try:
+        from deno import find_deno_bin
+
+        return Path(find_deno_bin())
+    except (ImportError, OSError) as error:
+        raise ServiceError(
+            Reason.BACKEND_NOT_READY,
+            "Deno is missing. Run `pip install --force-reinstall deno`, or set deno_path.",
+        ) from error
+
+
+class DenoProcess:
+    """A Deno that cannot outlive the server. Whoever starts one must close it."""
+
+    def __init__(
+        self, process: asyncio.subprocess.Process, lifeline: Lifeline, on_stderr: Callable[[bytes], None]
+    ) -> None:
+        self.process = process
+        self.lifeline = lifeline
+        self._stderr = b""
+        self._reading = asyncio.create_task(self._read_stderr(on_stderr))
+        self._closing: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def start(
+        cls,
+        command: Sequence[str | Path],
+        env: Mapping[str, str],
+        *,
+        cwd: Path,
+        stdout: IO[bytes] | int = subprocess.PIPE,
+        on_stderr: Callable[[bytes], None] = lambda _: None,
+    ) -> DenoProcess:
+        lifeline = None
+        try:
+            lifeline = await Lifeline.open()
+            process = await asyncio.create_subprocess_exec(
+                *command,
+                stdin=subprocess.PIPE,
+                stdout=stdout,
+                stderr=subprocess.PIPE,
+                env={**env, "NO_COLOR": "1", "DENO_NO_UPDATE_CHECK": "1"},
+                cwd=cwd,
+                limit=CHUNK_BYTES,
+                **lifeline.spawn_options,
+            )
+            lifeline.attach(process.pid)
+        except BaseException as error:
+            if lifeline:
+                await asyncio.shield(lifeline.close())
+            if isinstance(error, OSError):
+                raise ServiceError(
+                    Reason.BACKEND_NOT_READY, f"Deno could not be started: {error}."
+                ) from error
+            raise
+        return cls(process, lifeline, on_stderr)
+
+    @classmethod
+    async def start_confined(
+        cls,
+        deno: Path,
+        program: str,
+        job: Mapping[str, object],
+        *,
+        readable: Sequence[Path],
+        permissions: Sequence[str] = (),
+        stdout: IO[bytes] | int = subprocess.PIPE,
+        on_stderr: Callable[[bytes], None] = lambda _: None,
+    ) -> DenoProcess:
+        """Run one of the programs in sandbox_images/wasm, with none of the host's environment."""
+        # Deno splits the list at commas, and reads two as one that is part of a path.
+        read = "--allow-read=" + ",".join(str(path).replace(",", ",,") for path in readable)
+        flags = [*_CONFINEMENT, read, *permissions, "--v8-flags=" + ",".join(_V8_FLAGS)]
+        # localStorage and the Cache API write under DENO_DIR with no permission. Nothing can be
+        # created below a file, which shuts both.
+        env = {"DENO_DIR": str(deno / "none"), "TZ": "UTC", "LANG": "C"}
+        if root := os.environ.get("SYSTEMROOT"):
+            env["SYSTEMROOT"] = root  # Windows cannot load its own libraries without it
+        command = [deno, "run", *flags, PROGRAMS / program, json.dumps(job)]
+        return await cls.start(command, env, cwd=Path(deno.anchor), stdout=stdout, on_stderr=on_stderr)
+
+    @property
+    def stderr(self) -> str:
+        """The end of what it wrote there."""
+        return self._stderr.decode(errors="replace")
+
+    @property
+    def last_words(self) -> str:
+        """The end of stderr, without progress reports and JavaScript's stack."""
+        lines = [line.strip() for line in self.stderr.splitlines()]
+        return " ".join(line for line in lines if line and not line.startswith(("at ", "progress ")))[-700:]
+
+    async def wait(self) -> int:
+        await asyncio.shield(self._reading)
+        return await self.process.wait()
+
+    def kill(self) -> None:
+        if self.process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                self.process.kill()
+
+    async def close(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def _close(self) -> None:
+        self.kill()
+        await self.lifeline.close()
+        # asyncio's `wait` also waits for the pipes, which stay open while they hold unread data.
+        self.process._transport.close()  # type: ignore[attr-defined]
+        await self.wait()
+
+    async def _read_stderr(self, on_stderr: Callable[[bytes], None]) -> None:
+        assert self.process.stderr
+        while data := await self.process.stderr.read(65536):
+            self._stderr = (self._stderr + data)[-_KEPT_STDERR_BYTES:]
+            on_stderr(data)

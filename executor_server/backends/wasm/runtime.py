@@ -1,0 +1,208 @@
+"""Prepares what a sandbox starts from. Each stage is made again only when its own inputs change.
+
+Pyodide's files -> a pack of the standard library -> a snapshot with the guest imported
+                                                  -> a pack of each wheel
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import importlib.resources
+import json
+import os
+import re
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from ... import guest_source
+from ...errors import Reason, ServiceError
+from ...progress import Progress
+from . import cache, release
+from .deno import PROGRAMS, DenoProcess, find_deno
+
+if TYPE_CHECKING:
+    from ...packages import Wheel
+
+_JOB_SECONDS = 900
+# Two installations of Sandgate can share a cache without making each other's snapshot again.
+_KEPT_SNAPSHOTS = 3
+_EMPTY_ZIP = b"PK\x05\x06" + bytes(18)
+
+
+class Runtime:
+    """Constructing it reads files and asks nothing of the network."""
+
+    def __init__(self, deno_path: Path | None, cache_dir: Path) -> None:
+        self.deno = find_deno(deno_path)
+        self.folder = cache_dir.absolute() / "wasm" / release.VERSION
+        self.pyodide = self.folder / "pyodide"
+        self._guest = json.dumps(guest_source.modules(), sort_keys=True).encode()
+        self._packer_key = cache.key_of((PROGRAMS / "packer.py").read_bytes())
+        self._stdlib = self.folder / f"stdlib-{self._packer_key}.pack"
+        self._zones = self.folder / f"zones-{cache.key_of(self._packer_key, _zones_version())}.pack"
+        self._no_stdlib = self.folder / "empty.zip"
+        self._snapshot: Path | None = None
+        self._held: IO[bytes] | None = None
+        self._jobs = asyncio.Semaphore(min(4, os.cpu_count() or 1))
+
+    async def check(self) -> Path:
+        """Make sure that Deno runs, and return the place of the snapshot for it."""
+        self._snapshot = self._snapshot or await self._name_snapshot()
+        return self._snapshot
+
+    async def prepare(self, progress: Progress) -> None:
+        snapshot = await self.check()
+        if not await asyncio.to_thread(lambda: all(map(cache.is_intact, self._files()))):
+            await release.ensure(self.deno, self.pyodide, progress)
+            await cache.ensure(self._no_stdlib, _write_empty_zip, progress)
+            await cache.ensure(self._stdlib, functools.partial(self._pack_stdlib, progress), progress)
+            await cache.ensure(snapshot, functools.partial(self._take_snapshot, progress), progress)
+            await cache.ensure(self._zones, functools.partial(self._pack_zones, progress), progress)
+            self.close()
+        self._held = self._held or cache.hold(snapshot)
+
+    async def pack_wheels(self, wheels: Sequence[Wheel], progress: Progress) -> list[Path]:
+        async def pack(wheel: Wheel, out: Path) -> None:
+            try:
+                activity = f"Compiling {wheel.name} {wheel.version}"
+                await self._pack(wheel.path, wheel.kind, self.job(), out, activity, progress)
+            except ServiceError as error:
+                raise ServiceError(Reason.PACKAGE_UNAVAILABLE, error.message, package=wheel.name) from error
+
+        def ensure(wheel: Wheel) -> asyncio.Task[Path]:
+            path = self.folder / "packs" / f"{wheel.sha256[:32]}-{self._packer_key}.pack"
+            return group.create_task(cache.ensure(path, functools.partial(pack, wheel), progress))
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                tasks = [ensure(wheel) for wheel in wheels]
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from errors.exceptions[0].__cause__
+        return [task.result() for task in tasks]
+
+    def job(self, packs: Sequence[Path] = ()) -> dict[str, object]:
+        """What boot.mjs needs in order to start from the snapshot."""
+        return {
+            "pyodide": str(self.pyodide),
+            "lockInfo": release.LOCK_INFO,
+            # Pyodide insists on a zip of the standard library, which the pack replaces.
+            "stdlib": str(self._no_stdlib),
+            "packs": [str(path) for path in (self._stdlib, *packs)],
+            "snapshot": str(self._snapshot),
+        }
+
+    def sandbox_job(self, packs: Sequence[Path]) -> dict[str, object]:
+        return self.job([self._zones, *packs])
+
+    def discard_damaged(self, packs: Sequence[Path]) -> bool:
+        """Hash every file, and say whether any now needs to be made again."""
+        present = [path for path in (*self._files(), *packs) if path.exists()]
+        return sum(map(cache.discard_if_damaged, present)) > 0
+
+    def close(self) -> None:
+        if self._held:
+            self._held.close()
+            self._held = None
+
+    def _files(self) -> list[Path]:
+        made = [self._no_stdlib, self._stdlib, self._zones, *filter(None, [self._snapshot])]
+        return [*(self.pyodide / name for name in release.SHA256), *made]
+
+    async def _name_snapshot(self) -> Path:
+        programs = [(PROGRAMS / name).read_bytes() for name in ("boot.mjs", "packs.mjs", "snapshot.mjs")]
+        key = cache.key_of(self._guest, await self._deno_version(), self._packer_key, *programs)
+        return self.folder / f"snapshot-{key}.bin"
+
+    async def _deno_version(self) -> str:
+        asked = await DenoProcess.start([self.deno, "-V"], os.environ, cwd=Path(self.deno.anchor))
+        try:
+            assert asked.process.stdout
+            answer = await asyncio.wait_for(asked.process.stdout.read(200), 60)
+        except TimeoutError:
+            answer = b""
+        finally:
+            await asked.close()
+        version = re.match(rb"deno (\d+)\.(\d+)\S*", answer)
+        if not version or (int(version[1]), int(version[2])) < (2, 9):
+            found = version[0].decode() if version else "not a Deno that runs here"
+            raise ServiceError(
+                Reason.BACKEND_NOT_READY,
+                f"The Wasm backend needs Deno 2.9 or later, and {self.deno} is {found}. "
+                "Set deno_path to one, or remove it to use the Deno that comes with Sandgate.",
+            )
+        return version[0].decode()
+
+    async def _pack_stdlib(self, progress: Progress, out: Path) -> None:
+        source = self.pyodide / "python_stdlib.zip"
+        stock = {**self.job(), "stdlib": str(source), "packs": [], "snapshot": None}
+        await self._pack(source, "stdlib", stock, out, "Compiling Python's standard library", progress)
+
+    async def _pack_zones(self, progress: Progress, out: Path) -> None:
+        source = out.with_suffix(".zip")
+        await asyncio.to_thread(_zip_zones, source)
+        await self._pack(source, "zones", self.job(), out, "Adding time zones", progress)
+
+    async def _pack(
+        self, archive: Path, kind: str, base: Mapping[str, object], out: Path, activity: str, progress: Progress
+    ) -> None:
+        archive, packer = archive.absolute(), PROGRAMS / "packer.py"
+        job = {**base, "archive": str(archive), "kind": kind, "packer": str(packer)}
+        await self._run("pack.mjs", job, [archive, packer], b"", out, activity, progress)
+
+    async def _take_snapshot(self, progress: Progress, out: Path) -> None:
+        job = {**self.job(), "snapshot": None}
+        await self._run("snapshot.mjs", job, [], self._guest, out, "Taking a snapshot of Python", progress)
+        await asyncio.to_thread(cache.prune, self.folder, "snapshot-*.bin", _KEPT_SNAPSHOTS - 1)
+
+    async def _run(
+        self,
+        program: str,
+        job: Mapping[str, object],
+        inputs: Sequence[Path],
+        stdin: bytes,
+        out: Path,
+        activity: str,
+        progress: Progress,
+    ) -> None:
+        def report(data: bytes) -> None:
+            if fractions := re.findall(rb"progress (0\.\d+)\n", data):
+                progress(activity, float(fractions[-1]))
+
+        async with self._jobs:
+            progress(activity, None)
+            with out.open("wb") as file:
+                deno = await DenoProcess.start_confined(
+                    self.deno, program, job, readable=[self.folder, *inputs], stdout=file, on_stderr=report
+                )
+            try:
+                assert deno.process.stdin
+                deno.process.stdin.write(stdin)
+                deno.process.stdin.close()
+                status = await asyncio.wait_for(deno.wait(), _JOB_SECONDS)
+                problem = f"Deno ended with status {status}: {deno.last_words}" if status else ""
+            except TimeoutError:
+                problem = f"it had not ended after {_JOB_SECONDS} s"
+            finally:
+                await deno.close()
+        if problem:
+            raise ServiceError(Reason.BACKEND_NOT_READY, f"{activity} failed: {problem}")
+
+
+async def _write_empty_zip(out: Path) -> None:
+    await asyncio.to_thread(out.write_bytes, _EMPTY_ZIP)
+
+
+def _zones_version() -> str:
+    import tzdata
+
+    return str(tzdata.IANA_VERSION)
+
+
+def _zip_zones(out: Path) -> None:
+    package = importlib.resources.files("tzdata")
+    with zipfile.ZipFile(out, "w") as archive:
+        for name in (package / "zones").read_text().split():
+            archive.writestr(name, package.joinpath("zoneinfo", *name.split("/")).read_bytes())

@@ -1,0 +1,175 @@
+"""One Deno process with a guest in it."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+import secrets
+import signal
+import struct
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from executor_api.limits import CHUNK_BYTES
+
+from ...errors import Reason, ServiceError
+from ..base import Cause, Ending, Sandbox, SandboxSpec, Stream
+from .deno import DenoProcess
+from .lifeline import resident_bytes, watch_memory
+from .runtime import Runtime
+
+_MIB = 1 << 20
+# What the process may gain beyond `memory_mb`: compiled Wasm, the files' share, and JavaScript's garbage.
+_HEADROOM_BYTES = 192 * _MIB
+_START_SECONDS = 120
+_READY = b"R"
+_OUT_OF_MEMORY = re.compile(r"out of memory|\bOOM\b|allocation (of \d+ bytes )?failed|MemoryError", re.I)
+
+
+class Pipes(Stream):
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        assert process.stdin and process.stdout
+        self._stdin, self._stdout = process.stdin, process.stdout
+
+    async def read(self) -> bytes:
+        try:
+            return await self._stdout.read(CHUNK_BYTES)
+        except OSError:
+            return b""
+
+    async def write(self, data: bytes) -> None:
+        if self._stdin.is_closing():
+            raise BrokenPipeError("The sandbox has ended.")
+        self._stdin.write(data)
+        await self._stdin.drain()
+
+    async def close(self) -> None:
+        self._stdin.close()
+
+
+class WasmSandbox(Sandbox):
+    has_packages = True
+    tunnelled = True
+
+    def __init__(self, deno: DenoProcess, flag: IO[bytes], spec: SandboxSpec) -> None:
+        self.id = f"wasm-{deno.process.pid}-{secrets.token_hex(4)}"
+        self._deno = deno
+        self._flag = flag
+        self._spec = spec
+        self._ending: Ending | None = None
+        self._watch: asyncio.Task[None] | None = None
+        expired = Ending(Cause.EXPIRED, "The sandbox reached the end of its lifetime.")
+        self._expiry = asyncio.get_running_loop().call_later(spec.lifetime_seconds, self._end, expired)
+
+    @classmethod
+    async def start(
+        cls, runtime: Runtime, packs: Sequence[Path], spec: SandboxSpec, permissions: Sequence[str]
+    ) -> WasmSandbox:
+        flag, flag_path = _new_flag()
+        job = {
+            **runtime.sandbox_job(packs),
+            "flag": str(flag_path),
+            "memoryBytes": spec.memory_mb * _MIB,
+            "keepRead": any(permission.startswith("--allow-read") for permission in permissions),
+        }
+        sandbox = None
+        try:
+            deno = await DenoProcess.start_confined(
+                runtime.deno, "run.mjs", job, readable=[runtime.folder, flag_path], permissions=permissions
+            )
+            sandbox = cls(deno, flag, spec)
+            await sandbox._await_boot()
+            return sandbox
+        except BaseException:
+            flag.close()
+            if sandbox:
+                await sandbox.destroy()
+            raise
+        finally:
+            if sys.platform != "win32":
+                flag_path.unlink(missing_ok=True)
+
+    async def connect(self) -> Stream:
+        return Pipes(self._deno.process)
+
+    async def interrupt(self, request_id: int, pid: int) -> None:
+        if not self._flag.closed:
+            self._flag.seek(0)
+            self._flag.write(struct.pack("<d", request_id))
+
+    async def why_ended(self) -> Ending | None:
+        try:
+            status = await asyncio.wait_for(self._deno.wait(), 5)
+        except TimeoutError:
+            self._end(Ending(Cause.CRASHED, "The code closed the sandbox's connection."))
+            return self._ending
+        if self._ending:
+            return self._ending
+        if _OUT_OF_MEMORY.search(self._deno.stderr):
+            return self._out_of_memory()
+        if sys.platform != "win32" and status in (-signal.SIGKILL, -signal.SIGTERM):
+            return Ending(Cause.VANISHED, "The sandbox's process was killed from outside.")
+        if "Maximum call stack size exceeded" in self._deno.stderr:
+            return Ending(Cause.CRASHED, "Python crashed, because the code recursed too deeply.")
+        how = f"on signal {-status}" if status < 0 else f"with status {status}"
+        return Ending(Cause.CRASHED, f"Python exited {how}.")
+
+    async def destroy(self) -> None:
+        self._expiry.cancel()
+        if self._watch:
+            self._watch.cancel()
+        self._flag.close()
+        await self._deno.close()
+
+    async def _await_boot(self) -> None:
+        process = self._deno.process
+        assert process.stdout
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                if await process.stdout.read(1) == _READY:
+                    self._limit_memory()
+                    return
+                problem = f"Deno ended with status {await self._deno.wait()}: {self._deno.last_words}"
+        except TimeoutError:
+            problem = f"it was not ready after {_START_SECONDS} s"
+        except psutil.Error as error:
+            problem = f"its memory could not be limited: {error}"
+        raise ServiceError(Reason.BACKEND_NOT_READY, f"The Wasm sandbox did not start: {problem}")
+
+    def _limit_memory(self) -> None:
+        # Only our own code has run so far, so what the process holds now is the runtime's share.
+        pid, allowance = self._deno.process.pid, self._spec.memory_mb * _MIB + _HEADROOM_BYTES
+        self._deno.lifeline.limit_growth(pid, allowance)
+        limit = resident_bytes(pid) + allowance
+        if sys.platform != "darwin":
+            limit += _HEADROOM_BYTES  # the kernel's limit comes first, since code can survive that one
+        self._watch = asyncio.create_task(watch_memory(pid, limit, lambda: self._end(self._out_of_memory())))
+
+    def _out_of_memory(self) -> Ending:
+        return Ending(Cause.OUT_OF_MEMORY, f"The sandbox ran out of memory (limit {self._spec.memory_mb} MB).")
+
+    def _end(self, ending: Ending) -> None:
+        self._ending = self._ending or ending
+        self._deno.kill()
+
+
+def _new_flag() -> tuple[IO[bytes], Path]:
+    """Make the file that holds the id of the request to interrupt. Busy Python polls it."""
+    path = Path(tempfile.gettempdir(), f"sandgate-{secrets.token_hex(12)}").resolve()
+    flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
+    if sys.platform == "win32":
+        flags |= os.O_TEMPORARY | os.O_BINARY
+    try:
+        flag = os.fdopen(os.open(path, flags, 0o600), "r+b", buffering=0)
+        flag.write(struct.pack("<d", -1))
+    except OSError as error:
+        raise ServiceError(
+            Reason.BACKEND_NOT_READY, f"The Wasm backend needs a temporary folder that it can write: {error}."
+        ) from error
+    return flag, path

@@ -1,0 +1,1 @@
+"""The programs that Deno runs. The server finds them beside this file."""
