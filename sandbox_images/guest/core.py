@@ -1,0 +1,234 @@
+"""The guest without its I/O: frames come in through `receive`, and leave through the driver."""
+
+from __future__ import annotations
+
+import sys
+
+from executor_api.codec import CodecError, describe, encode
+from executor_api.framing import Parser, pack, sync_marker
+
+from .environment import Environment
+from .errors import RequestError
+from .interrupts import Interrupts, Job
+from .link import Link
+from .output import Output
+from .slots import Parcel
+from .steps import Steps
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from executor_api.framing import Frame, Header
+
+    from .driver import Driver
+    from .files import Files
+
+
+class Guest:
+    """Make it on the thread that will call `work`. Any one thread may call `receive`."""
+
+    def __init__(self, driver: Driver, workspace: str) -> None:
+        self.driver = driver
+        self.environment = Environment(workspace, driver.threaded)
+        self.interrupts = Interrupts(self._on_stop_asked)
+        self.link = Link(driver, self.interrupts, self.flush)
+        self.output = Output(driver, self.interrupts, self.link)
+        self.steps = Steps(self)
+        self.orphan_seconds = 0.0
+        self._parser = Parser(tolerant=True)
+        self._jobs: list[Job] = []
+        self._files: Files | None = None
+        # The latest step, and its reply once it has one.
+        self._step: Job | None = None
+        self._outcome: Frame | None = None
+        self._at_once: dict[str, Callable[[Header, bytes], object]] = {
+            "open": self._open,
+            "rejoin": self._rejoin,
+            "fetch": self._fetch,
+            "interrupt": self._interrupt,
+            "discard": self._discard,
+            "stage": lambda header, payload: self.link.slots.stage(header["slot"], payload),
+            "release": lambda header, _: self.link.slots.release(header["slot"]),
+            "ping": lambda header, _: None,
+        }
+        self.interrupts.listen()
+
+    def flush(self) -> None:
+        """Send all output that is waiting."""
+        self.driver.collect_output()
+        self.output.flush()
+
+    def receive(self, data: bytes) -> None:
+        self._despite_low_memory(self._parser.feed, data)
+        while frame := self._despite_low_memory(self._parser.next_frame):
+            header, payload = frame
+            try:
+                self._dispatch(header, payload)
+            except Exception as error:
+                if "id" in header:
+                    self.driver.send(pack({"re": header["id"], "error": self._explain(error)}))
+
+    def _despite_low_memory(self, function: Callable[..., Frame | None], *arguments: bytes) -> Frame | None:
+        try:
+            return function(*arguments)
+        except MemoryError:
+            self.steps.free_reserve()
+            return function(*arguments)
+
+    def restart_stream(self) -> None:
+        """Drop any half frame, because the bytes that follow come from a new connection."""
+        self._parser = Parser(tolerant=True)
+
+    def _dispatch(self, header: Header, payload: bytes) -> None:
+        if "re" in header:
+            self.link.on_reply(header, payload)
+        elif header["op"] in self._at_once:
+            self._at_once[header["op"]](header, payload)
+        elif "id" in header:
+            job = Job(header, payload, self.link.epoch)
+            if header["op"] == "run":
+                with self.link.lock:
+                    self.link.slots.release(self._result_slot())
+                    self._step, self._outcome = job, None
+                    self.link.rejoin()
+            self._jobs.append(job)
+            self.driver.job_arrived()
+
+    def _result_slot(self) -> int | None:
+        return self._outcome[0].get("value", {}).get("slot") if self._outcome else None  # type: ignore[no-any-return]
+
+    def _open(self, header: Header, _: bytes) -> None:
+        first = not self.link.epoch
+        with self.link.lock:
+            running = self._step is not None and self._outcome is None
+            self.link.reconnect(joined=not running)
+            self.link.slots.reset(keep=self._result_slot())
+            self._discard({}, b"")
+            self.driver.send(sync_marker(header["nonce"]))
+            self.orphan_seconds = header.get("orphan_seconds") or self.orphan_seconds
+            self.environment.configure(header)
+            tunnel, threaded = bool(header.get("tunnel")), self.driver.threaded
+            if first and (tunnel or not threaded):
+                from .network import install
+
+                install(self.link.call, threaded=threaded, tunnel=tunnel, network=self.environment.network)
+            state = {
+                "tools": self.steps.tools.host_names(),
+                "step": self._step.header["step"] if self._step else 0,
+                "running": running,
+            }
+            self.driver.send(pack({"re": header["id"], **self.environment.describe(), **state}))
+
+    def _rejoin(self, header: Header, _: bytes) -> None:
+        with self.link.lock:
+            job = self._step
+            if job is None or job.header["step"] != header["step"]:
+                raise RequestError("unknown_step", f"Step {header['step']} is not the sandbox's latest.")
+            job.id, job.epoch = header["id"], self.link.epoch
+            self.output.send_backlog()
+            self.link.rejoin()
+            if self._outcome is not None:
+                self._reply(job, *self._outcome)
+
+    def _fetch(self, header: Header, _: bytes) -> None:
+        self.driver.send(pack({"re": header["id"]}, self.link.slots.fetch(header["slot"], header["offset"])))
+
+    def _discard(self, header: Header, _: bytes) -> None:
+        if header.get("slot") is not None:
+            self.link.slots.discard(header["slot"])
+        elif self._files is not None:
+            self._files.abandon()
+
+    def _interrupt(self, header: Header, _: bytes) -> None:
+        for job in self._jobs[:]:
+            if (job.id, job.epoch) == (header["request"], self.link.epoch):
+                self.interrupts.ask(job)
+                self.driver.wake()
+
+    def _on_stop_asked(self, job: Job) -> None:
+        if job is self._step:
+            self.driver.stop_step(job)
+
+    def work(self) -> None:
+        """Serve the requests that wait for the main thread."""
+        while self._jobs:
+            job = self._jobs[0]
+            try:
+                self.interrupts.switch_to(job)
+                reply = self._serve(job)
+            except BaseException as error:
+                self.interrupts.switch_to(None)
+                reply = {"error": self._explain(error)}, b""
+            self.interrupts.switch_to(None)
+            with self.link.lock:
+                del self._jobs[0]
+                job.done, job.payload = True, b""
+                if job is self._step:
+                    self._outcome = reply
+                self._reply(job, *reply)
+
+    def _reply(self, job: Job, fields: Header, payload: bytes) -> None:
+        if job.epoch == self.link.epoch:
+            self.driver.send(pack({"re": job.id, **fields}, payload))
+
+    def _serve(self, job: Job) -> Frame:
+        op = job.header["op"]
+        if op == "run":
+            return self.steps.run(job)
+        if op in ("write_file", "read_file", "list_files", "delete_file"):
+            if self._files is None:
+                from .files import Files
+
+                self._files = Files(self.environment.workspace)
+            return self.interrupts.allow(self._files.serve, job.header, job.payload)
+        serve = getattr(self, f"_serve_{op}", None)
+        if serve is None:
+            raise RequestError("protocol", f"The guest knows no request named {op!r}.")
+        return self.interrupts.allow(serve, job.header, job.payload) or ({}, b"")
+
+    def _serve_set_variable(self, header: Header, payload: bytes) -> None:
+        self.steps.namespace[header["name"]] = self.link.slots.receive(header["value"], payload).decode()
+
+    def _serve_get_variable(self, header: Header, _: bytes) -> Frame:
+        name, options = header["name"], header.get("options") or {}
+        if name not in self.steps.namespace:
+            raise RequestError("not_found", f"The sandbox has no variable named {name!r}.")
+        value, plain = self.steps.namespace[name], bool(options.get("plain"))
+        # Looking at a variable must not use it up.
+        fallback = "pickle_or_stand_in" if options.get("pickle") else "stand_in"
+        encoded = encode(value, fallback=fallback, plain=plain, drain_iterators=False)  # type: ignore[arg-type]
+        text = describe(value)
+        description, payload = self.link.slots.offer(Parcel.of(encoded, plain))
+        return {"value": description, "text": text}, payload
+
+    def _serve_add_tool(self, header: Header, payload: bytes) -> None:
+        self.steps.tools.add(header, payload)
+
+    def _serve_commit_tools(self, header: Header, _: bytes) -> None:
+        self.steps.tools.commit(bool(header.get("empty")))
+
+    def _serve_install(self, header: Header, _: bytes) -> None:
+        from .wheels import install
+
+        install(self.environment, header, self.link.slots.take(header["slot"]))
+
+    def _serve_installed(self, header: Header, _: bytes) -> Frame:
+        wheels = sys.modules.get(f"{__package__}.wheels")
+        if wheels is not None:
+            wheels.activate(self.environment)
+        return {"installed": self.environment.installed()}, b""
+
+    def _explain(self, error: BaseException) -> Header:
+        code, message = "protocol", f"The guest failed with {type(error).__name__}: {describe(error, 2000)}"
+        if isinstance(error, RequestError):
+            code, message = error.code, describe(error)
+        elif isinstance(error, KeyboardInterrupt):
+            code, message = "interrupted", "The request was interrupted."
+        elif isinstance(error, MemoryError) or (
+            isinstance(error, CodecError) and "out of memory" in str(error)
+        ):
+            code, message = "memory", "The sandbox ran out of memory. Send less, or raise memory_mb."
+        elif isinstance(error, CodecError):
+            code, message = "value", describe(error)
+        return {"code": code, "message": message}

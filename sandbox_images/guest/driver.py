@@ -1,0 +1,46 @@
+"""What the core asks of the code that does its I/O."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .interrupts import Job
+    from .link import Call
+
+
+class Driver:
+    """The defaults suit a guest with one thread and no processes."""
+
+    threaded = False
+
+    def send(self, data: bytes) -> None:
+        """Write all of `data`, after whatever was sent before."""
+        raise NotImplementedError
+
+    def wait(self, call: Call) -> None:
+        """Block until `call` has its reply. An interrupt may end the wait."""
+        raise NotImplementedError
+
+    def drain(self) -> None:
+        """Block until all that was sent has been written."""
+
+    def job_arrived(self) -> None:
+        """Have the main thread call `Guest.work`."""
+
+    def wake(self) -> None:
+        """Have the main thread call `Interrupts.deliver`, whatever it is running."""
+
+    def flush_later(self) -> None:
+        """Call `Output.flush` within a few hundredths of a second."""
+
+    def collect_output(self) -> None:
+        """Pass what waits on descriptors 1 and 2 to `Output.feed`."""
+
+    def begin_step(self, job: Job) -> None:
+        """The model's code is about to run."""
+
+    def stop_step(self, job: Job) -> None:
+        """It was interrupted, and may be waiting for threads or processes. Must not block."""
+
+    def end_step(self, job: Job) -> None:
+        """It has ended."""

@@ -1,0 +1,129 @@
+"""The sandbox as the code finds it: its folders, its packages and what it may use."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .imports import SecondLook, forget_listings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from executor_api.framing import Header
+
+
+def normalise(name: str) -> str:
+    return "-".join(filter(None, name.lower().replace("_", "-").replace(".", "-").split("-")))
+
+
+def distributions(folder: str) -> list[tuple[str, str, str]]:
+    """The name, version and metadata folder of each distribution in `folder`."""
+    try:
+        entries = sorted(os.listdir(folder))
+    except OSError:
+        return []
+    found = []
+    for entry in entries:
+        stem, _, suffix = entry.rpartition(".")
+        if suffix in ("dist-info", "egg-info") and "-" in stem:
+            name, version = stem.rsplit("-", 1) if suffix == "dist-info" else stem.split("-")[:2]
+            found.append((normalise(name), version, os.path.join(folder, entry)))
+    return found
+
+
+class Environment:
+    def __init__(self, workspace: str, threaded: bool) -> None:
+        os.makedirs(workspace, exist_ok=True)
+        os.chdir(workspace)
+        self.workspace = SecondLook.workspace = os.getcwd()
+        self.threaded = threaded
+        self.network: bool | list[str] = False
+        self.memory_mb = 0
+        # Each is given the folder of packages and the shared objects that are new in it.
+        self.after_install: list[Callable[[str, list[str]], None]] = []
+        self._prefix = ""
+        # The workspace comes last, so that a file named random.py cannot break every library.
+        sys.path[:] = [
+            *(entry for entry in sys.path if entry not in ("", self.workspace)),
+            self.workspace,
+            "",
+        ]
+        sys.meta_path.append(SecondLook)
+        sys.dont_write_bytecode = True
+        sys.argv = [""]
+        os.environ.setdefault("MPLBACKEND", "Agg")
+        os.environ.setdefault("PYTHONUNBUFFERED", "1")
+
+    def configure(self, header: Header) -> None:
+        self.network = header.get("network", False)
+        self.memory_mb = header.get("memory_mb") or 0
+        for path in reversed(header.get("paths") or ()):
+            self.add_packages(path)
+
+    def add_packages(self, folder: str) -> None:
+        """Put a folder of packages after the standard library and ahead of the image's own packages."""
+        if folder not in sys.path:
+            ends = [
+                place
+                for place, entry in enumerate(sys.path)
+                if "-packages" in entry or entry == self.workspace
+            ]
+            sys.path.insert(ends[0] if ends else len(sys.path), folder)
+            for variable, entry in (("PYTHONPATH", folder), ("PATH", os.path.join(folder, "bin"))):
+                rest = os.environ.get(variable, os.defpath if variable == "PATH" else "")
+                os.environ[variable] = entry + os.pathsep + rest if rest else entry
+        if os.path.isdir(folder) and any(name.endswith(".pth") for name in os.listdir(folder)):
+            import site
+
+            site.addsitedir(folder)
+        forget_listings()
+
+    def site_folder(self) -> str:
+        """Where packages are installed: somewhere writable, outside the workspace."""
+        if not self._prefix:
+            tried = [os.environ.get("TMPDIR"), "/tmp", "/var/tmp", os.environ.get("HOME"), "/dev/shm"]
+            for base in filter(None, tried):
+                prefix = os.path.join(os.path.realpath(base), f"sandgate-{os.urandom(4).hex()}")
+                if not prefix.startswith(self.workspace + os.sep) and os.access(base, os.W_OK):
+                    os.makedirs(os.path.join(prefix, "site-packages"))
+                    self._prefix = prefix
+                    break
+            else:
+                raise OSError("the sandbox has no writable folder outside its workspace, such as /tmp")
+        return os.path.join(self._prefix, "site-packages")
+
+    def installed(self) -> dict[str, str]:
+        folders = [
+            entry for entry in sys.path if isinstance(entry, str) and entry not in ("", self.workspace)
+        ]
+        return {name: version for folder in folders[::-1] for name, version, _ in distributions(folder)}
+
+    def describe(self) -> Header:
+        return {
+            "python": ".".join(map(str, sys.version_info[:3])),
+            "platform": _platform(),
+            "libc": _libc(),
+            "pid": os.getpid(),
+            "threaded": self.threaded,
+            "workspace": self.workspace,
+            "installed": self.installed(),
+        }
+
+
+def _platform() -> str:
+    if sys.platform == "linux":
+        return f"linux-{os.uname().machine}"
+    import sysconfig
+
+    return sysconfig.get_platform()
+
+
+def _libc() -> str:
+    if sys.platform != "linux":
+        return ""
+    try:
+        return os.confstr("CS_GNU_LIBC_VERSION") or "musl"
+    except (ValueError, OSError):
+        return "musl"

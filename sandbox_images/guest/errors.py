@@ -1,0 +1,19 @@
+"""The guest's own exceptions."""
+
+from __future__ import annotations
+
+
+class RequestError(Exception):
+    """Fails a request with one of the protocol's codes."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class FinalAnswer(SystemExit):
+    """Unwinds the code once it has answered. As a SystemExit it ends a thread quietly and stops an event loop."""
+
+
+class StepEnded(SystemExit):
+    """Ends a thread that still works for a step which is over."""

@@ -1,0 +1,100 @@
+"""Stops the request that the main thread is serving: once, and only where that is safe."""
+
+from __future__ import annotations
+
+import _signal as signal  # type: ignore[import-not-found,unused-ignore]
+from _thread import get_ident
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, TypeVar
+
+    from executor_api.framing import Header
+
+    T = TypeVar("T")
+
+_set_handler, _SIGINT = signal.signal, signal.SIGINT
+
+
+class Job:
+    """A request for the main thread. A `rejoin` changes `id` and `epoch`."""
+
+    def __init__(self, header: Header, payload: bytes, epoch: int) -> None:
+        self.header = header
+        self.payload = payload
+        self.id: int = header["id"]
+        self.epoch = epoch
+        self.asked_to_stop = False
+        self.interrupted = False
+        self.done = False
+
+
+class Interrupts:
+    """As a context manager, it holds an interrupt back until the block is over."""
+
+    def __init__(self, on_ask: Callable[[Job], None]) -> None:
+        self.job: Job | None = None
+        # The id of the request that a SIGINT is meant for, on a backend that can tell.
+        self.addressee: Callable[[], int | None] = lambda: None
+        # Runs at the next safe point of the main thread, and may raise.
+        self.pending: Callable[[], None] | None = None
+        self._on_ask = on_ask
+        self._main = get_ident()
+        self._armed = False
+        self._held = 0
+
+    def listen(self) -> None:
+        """Take SIGINT, perhaps back from the model's code."""
+        if get_ident() == self._main:
+            try:  # noqa: SIM105 - contextlib would slow the start
+                _set_handler(_SIGINT, self._on_sigint)
+            except ValueError:
+                pass  # The guest is a thread of another program, which keeps its signals.
+
+    def _on_sigint(self, number: int, frame: object) -> None:
+        job = self.job
+        if job is not None and self.addressee() in (None, job.id):
+            self.ask(job)
+        self.deliver()
+
+    def ask(self, job: Job) -> None:
+        if not job.asked_to_stop:
+            job.asked_to_stop = True
+            self._on_ask(job)
+
+    def deliver(self) -> None:
+        job = self.job
+        if job is None or not self._armed or self._held:
+            return
+        if job.asked_to_stop and not job.interrupted:
+            job.interrupted = True
+            raise KeyboardInterrupt
+        pending, self.pending = self.pending, None
+        if pending is not None:
+            pending()
+
+    def allow(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function that an interrupt may stop."""
+        try:
+            self._armed = True
+            self.deliver()
+            return function(*arguments)
+        finally:
+            self._armed = False
+
+    def switch_to(self, job: Job | None) -> None:
+        self._armed, self._held, self.pending = False, 0, None
+        self.job = job
+
+    def on_main_thread(self) -> bool:
+        return get_ident() == self._main
+
+    def __enter__(self) -> None:
+        if get_ident() == self._main:
+            self._held += 1
+
+    def __exit__(self, *exception: object) -> None:
+        if get_ident() == self._main:
+            self._held -= 1
+            self.deliver()

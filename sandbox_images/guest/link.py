@@ -1,0 +1,144 @@
+"""The guest's requests to the server, matched to their replies by id."""
+
+from __future__ import annotations
+
+import os
+from _thread import RLock, allocate_lock
+from itertools import count
+
+from executor_api.framing import pack
+
+from .errors import StepEnded
+from .slots import Slots
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from executor_api.framing import Frame, Header
+
+    from .driver import Driver
+    from .interrupts import Interrupts
+    from .slots import Parcel
+
+MAX_OPEN_CALLS = 64
+_getpid = os.getpid
+
+
+class Call:
+    def __init__(self, frame: bytes, of_step: bool, slot: int | None) -> None:
+        self.frame = frame
+        self.of_step = of_step
+        self.slot = slot
+        self.outcome: tuple[Header, bytes, Parcel | None] | BaseException | None = None
+        self.settled = allocate_lock()
+        self.settled.acquire()
+
+
+class Link:
+    def __init__(self, driver: Driver, interrupts: Interrupts, flush: Callable[[], None]) -> None:
+        self.slots = Slots()
+        # Guards this object, and keeps a frame from following the sync marker of a later connection.
+        self.lock = RLock()
+        self.epoch = 0
+        # False from a new connection until it rejoins the running step.
+        self.joined = True
+        # The step whose code may call tools, or 0.
+        self.step = 0
+        self._driver = driver
+        self._interrupts = interrupts
+        self._flush = flush
+        self._ids = count(1)
+        self._open: dict[int, Call] = {}
+        self._waiting: dict[int, Call] = {}
+        self._pid = _getpid()
+
+    def in_child_process(self) -> bool:
+        return _getpid() != self._pid
+
+    def call(self, op: str, fields: Header, payload: bytes = b"") -> Frame:
+        """Make a request from any thread, and wait for the reply. An error is left in its header."""
+        if self.in_child_process():
+            raise ConnectionError(
+                "A forked process has no line to the sandbox's server. Use a thread instead."
+            )
+        return self._exchange({"op": op, **fields}, payload, None)[:2]
+
+    def call_for_step(
+        self, op: str, fields: Header, key: str, parcel: Parcel
+    ) -> tuple[Header, Parcel | None]:
+        """Make a request that carries a value under `key`, and that ends with the step."""
+        self._flush()
+        description, payload = self.slots.offer(parcel)
+        header = {"op": op, "step": self.step, **fields, key: description}
+        reply, _, value = self._exchange(header, payload, description.get("slot"))
+        return reply, value
+
+    def _exchange(
+        self, header: Header, payload: bytes, slot: int | None
+    ) -> tuple[Header, bytes, Parcel | None]:
+        number = header["id"] = next(self._ids)
+        call = Call(pack(header, payload), header["op"] in ("tool_call", "display"), slot)
+        try:
+            with self._interrupts, self.lock:
+                self._waiting[number] = call
+                if call.of_step and not 0 < header["step"] == self.step:
+                    self._settle(number, StepEnded())
+                self._admit()
+            self._driver.wait(call)
+        except BaseException:
+            # Once sent, a call stays open until the server answers, since the server counts it too.
+            with self.lock:
+                if number in self._waiting:
+                    self._settle(number, StepEnded())
+            raise
+        outcome, call.outcome = call.outcome, None
+        if isinstance(outcome, tuple):
+            return outcome
+        raise outcome or StepEnded()
+
+    def _admit(self) -> None:
+        while self._waiting and self.joined and len(self._open) < MAX_OPEN_CALLS:
+            number = next(iter(self._waiting))
+            call = self._open[number] = self._waiting.pop(number)
+            self._driver.send(call.frame)
+            call.frame = b""
+
+    def _settle(self, number: int, outcome: tuple[Header, bytes, Parcel | None] | BaseException) -> None:
+        call = self._open.pop(number, None) or self._waiting.pop(number, None)
+        if call is not None:
+            self.slots.release(call.slot)
+            call.outcome = outcome
+            call.settled.release()
+
+    def on_reply(self, header: Header, payload: bytes) -> None:
+        with self.lock:
+            try:
+                value = header.get("value")
+                parcel = self.slots.receive(value, payload) if isinstance(value, dict) else None
+                self._settle(header["re"], (header, payload, parcel))
+            except Exception as error:
+                self._settle(header["re"], error)
+            self._admit()
+
+    def end_step(self) -> None:
+        """Fail the calls that threads of the step still wait for."""
+        with self.lock:
+            self.step = 0
+            for number, call in [*self._waiting.items(), *self._open.items()]:
+                if call.of_step:
+                    self._settle(number, StepEnded())
+            self._admit()
+
+    def reconnect(self, *, joined: bool) -> None:
+        self.epoch += 1
+        self.joined = joined
+        for number in [*self._waiting, *self._open]:
+            lost = (
+                "The sandbox's server reconnected during this call, which may or may not have taken effect."
+            )
+            self._settle(number, ConnectionError(lost))
+
+    def rejoin(self) -> None:
+        self.joined = True
+        self._admit()

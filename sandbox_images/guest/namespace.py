@@ -1,0 +1,69 @@
+"""The module that steps run in, and the names that are there without an import."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import re
+import sys
+
+from .imports import after_import
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+_MATH = (
+    "ceil",
+    "floor",
+    "log",
+    "exp",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "atan2",
+    "degrees",
+    "radians",
+    "sqrt",
+)
+# What smolagents' remote executors import ahead of any code.
+_mentions = re.compile(
+    r"\b(?:collections|datetime|itertools|math|queue|random|re|stat|statistics|time|unicodedata|Any)\b"
+).findall
+
+
+def create() -> dict[str, Any]:
+    main = type(sys)("__main__")
+    vars(main).update({name: getattr(math, name) for name in _MATH}, __builtins__=builtins)
+    # The boot loader is the old `__main__`, and must outlive its place in sys.modules.
+    sys.modules["__sandgate_boot__"] = sys.modules["__main__"]
+    sys.modules["__main__"] = main
+    vars(builtins).update(input=_input, exit=sys.exit, quit=sys.exit)
+    after_import("asyncio", _quieten_asyncio)
+    return vars(main)
+
+
+def import_mentioned(source: str, namespace: dict[str, Any]) -> None:
+    """Import those of the expected modules that `source` names. All of them would slow the start."""
+    for name in _mentions(source):
+        if name not in namespace:
+            namespace[name] = __import__("typing").Any if name == "Any" else __import__(name)
+
+
+def _input(prompt: object = "") -> NoReturn:
+    raise EOFError(
+        "input() cannot be used, since nobody is at a keyboard. Put the value in the code instead."
+    )
+
+
+def _quieten_asyncio(_: object) -> None:
+    """A task that was stopped on purpose would be logged as an exception that nobody retrieved."""
+    import logging
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and isinstance(record.exc_info[1], (SystemExit, KeyboardInterrupt)))
+
+    logging.getLogger("asyncio").addFilter(is_news)

@@ -1,0 +1,149 @@
+"""The byte streams that the threaded driver can talk on."""
+
+from __future__ import annotations
+
+import os
+from os import read, write
+
+from executor_api.framing import FromText, to_text
+from executor_api.limits import CHUNK_BYTES
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from _socket import socket
+
+# Larger reads would each map fresh memory, which costs more than a small frame does.
+_READ_BYTES = 120 * 1024
+
+
+class Transport:
+    """One thread reads and another writes. Both block."""
+
+    def read(self) -> bytes | None:
+        """Some bytes; None when a new connection takes over; or b"" at the end, when the guest exits."""
+        raise NotImplementedError
+
+    def write(self, data: bytes) -> None:
+        """Write all of `data`, or raise OSError, which drops it."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Called in a forked child, which must not keep the stream open."""
+
+
+def set_aside(fd: int) -> int:
+    """A copy that no program inherits, numbered clear of those that scripts redirect."""
+    import fcntl
+
+    return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 100)
+
+
+def widen(fd: int) -> None:
+    """Give a pipe room for a whole chunk, where the system allows."""
+    import fcntl
+
+    try:  # noqa: SIM105 - contextlib would slow the start
+        fcntl.fcntl(fd, 1031, CHUNK_BYTES)  # F_SETPIPE_SZ, which Python 3.9 does not name.
+    except OSError:
+        pass
+
+
+class Stdio(Transport):
+    """Takes over descriptors 0 and 1. `unread` was read from the first already."""
+
+    def __init__(self, unread: bytes = b"") -> None:
+        self._unread = unread
+        self._in, self._out = set_aside(0), set_aside(1)
+        for fd in (self._in, self._out):
+            os.set_blocking(fd, True)
+            widen(fd)
+
+    def read(self) -> bytes:
+        data, self._unread = self._unread, b""
+        return data or read(self._in, _READ_BYTES)
+
+    def write(self, data: bytes) -> None:
+        view = memoryview(data)
+        while view:
+            view = view[write(self._out, view) :]
+
+    def close(self) -> None:
+        os.close(self._in)
+        os.close(self._out)
+
+
+class Text(Transport):
+    """Carries the bytes as lines of text."""
+
+    def __init__(self, lines: Transport) -> None:
+        self._lines = lines
+        self._decoder = FromText()
+
+    def read(self) -> bytes | None:
+        while text := self._lines.read():
+            if data := self._decoder.feed(text):
+                return data
+        self._decoder = FromText()
+        return text
+
+    def write(self, data: bytes) -> None:
+        self._lines.write(to_text(data))
+
+    def close(self) -> None:
+        self._lines.close()
+
+
+class Listener(Transport):
+    """A Unix socket on which the newest connection wins."""
+
+    def __init__(self, path: str) -> None:
+        import _socket
+        import select
+
+        self._new_socket, self._new_poll = _socket.socket, select.poll
+        self._connection: socket | None = None
+        self._listener = _socket.socket(_socket.AF_UNIX)
+        # The path appears only once it accepts connections.
+        unready = path + "~"
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        if os.path.lexists(unready):
+            os.unlink(unready)
+        self._listener.bind(unready)
+        os.chmod(unready, 0o600)
+        self._listener.listen(8)
+        os.rename(unready, path)
+
+    def read(self) -> bytes | None:
+        while True:
+            connection, poll = self._connection, self._new_poll()
+            for each in filter(None, (self._listener, connection)):
+                poll.register(each, 1)  # POLLIN
+            if self._listener.fileno() in dict(poll.poll()):
+                accepted = self._new_socket(fileno=self._listener._accept()[0])  # type: ignore[attr-defined]
+                accepted.settimeout(None)  # The code may have set a default.
+                self._replace(accepted)
+                return None
+            try:
+                if connection is not None and (data := connection.recv(_READ_BYTES)):
+                    return data
+            except OSError:
+                pass
+            self._replace(None)
+
+    def _replace(self, connection: socket | None) -> None:
+        old, self._connection = self._connection, connection
+        # This frees a blocked writer. The socket closes when the writer, too, lets go of it.
+        if old is not None:
+            try:  # noqa: SIM105 - contextlib would slow the start
+                old.shutdown(2)  # SHUT_RDWR
+            except OSError:
+                pass
+
+    def write(self, data: bytes) -> None:
+        connection = self._connection
+        if connection is not None:
+            connection.sendall(data)
+
+    def close(self) -> None:
+        for each in filter(None, (self._listener, self._connection)):
+            each.close()
