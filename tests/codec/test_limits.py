@@ -48,6 +48,7 @@ def test_depth_limit_is_exact_on_both_sides(wrap):
         value = wrap(value)
     text = encode(value).json
     assert encode(decode(text)).json == text
+    assert decode(encode(value, plain=True).json, plain=True)
     with pytest.raises(EncodeError, match="200 levels"):
         encode([value])
     with pytest.raises(DecodeError, match="200 levels"):

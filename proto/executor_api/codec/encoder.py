@@ -177,9 +177,10 @@ class Walker:
         return form_of(kind)
 
     def charge(self, nodes: int = 0, size: int = 0) -> None:
-        self.afford(nodes, size)
         self.nodes += nodes
         self.size += size
+        if self.nodes > self.max_nodes or self.size > self.max_bytes:
+            self.afford()
 
     def afford(self, nodes: int = 0, size: int = 0) -> None:
         """Refuse now if that much more would not fit."""
@@ -221,13 +222,19 @@ class Walker:
         if len(values) > 16 and type(values) in (list, tuple) and self._is_flat(values):
             return values[:]  # type: ignore[index]
         out: list[Any] = []
-        add, walk = out.append, self.walk
+        size = 0
         try:
             for item in values:
-                add(walk(item))
+                kind = type(item)  # The commonest scalars skip the call, here and in `mapping`.
+                if kind is str and item.isascii():
+                    size += len(item)
+                elif not (kind is int and -MAX_SAFE_INT <= item <= MAX_SAFE_INT):
+                    item = self.walk(item)
+                out.append(item)
         except RefusalError as refusal:
             refusal.path.append(labels(len(out)) if labels else f"[{len(out)}]")
             raise
+        self.charge(0, size)
         return out
 
     def _is_flat(self, values: Collection[Any]) -> bool:

@@ -57,8 +57,18 @@ def _column(reader: Reader, value: Any, length: int | None = None) -> Any:
 
 
 def _series(values: Any, index: Any = None) -> Any:
-    # With the dtype given, pandas does not guess a better one for objects.
-    return pd.Series(values, index=index, dtype=values.dtype, copy=False)
+    return pd.Series(values, index=index, dtype=_kept_dtype(values), copy=False)
+
+
+def _kept_dtype(values: Any) -> Any:
+    """Stops pandas guessing a better dtype, except for times, which pandas 1 must convert to nanoseconds."""
+    return None if values.dtype.kind in "Mm" else values.dtype
+
+
+def _zone(reader: Reader, node: Node) -> Any:
+    # By name, once checked, so that pandas takes it from its usual library: pytz before version 3.
+    zone = reader.get(node, "zone", dt.tzinfo)
+    return getattr(zone, "key", zone)
 
 
 def _read_series(reader: Reader, node: Node) -> Any:
@@ -132,7 +142,7 @@ def _read_index(reader: Reader, node: Node) -> Any:
         reader.spend(EMPTY_CELLS, max(len(index) - len(reader.area), 0))  # Rows that no column could fill.
     else:
         values = _column(reader, node.get("values"))
-        index = pd.Index(values, dtype=values.dtype, tupleize_cols=False, copy=False)
+        index = pd.Index(values, dtype=_kept_dtype(values), tupleize_cols=False, copy=False)
         if "freq" in node and isinstance(index, (pd.DatetimeIndex, pd.TimedeltaIndex)):
             index = _with_frequency(reader, index, reader.get(node, "freq", str))
     index.name = node.get("name")
@@ -217,7 +227,7 @@ def _read_array(reader: Reader, node: Node) -> Any:
         return pd.Categorical.from_codes(codes, categories, reader.get(node, "ordered", bool))
     if kind == "datetime":
         utc = pd.DatetimeIndex(_vector(reader, node.get("values"), "values", "M"), tz=dt.timezone.utc)
-        return utc.tz_convert(reader.get(node, "zone", dt.tzinfo)).array
+        return utc.tz_convert(_zone(reader, node)).array
     if kind == "period":
         ordinals = _vector(reader, node.get("values"), "values", "i").astype(np.int64)
         return pd.arrays.PeriodArray(ordinals, dtype=_period_dtype(reader, node))
@@ -246,11 +256,10 @@ def _read_scalar(reader: Reader, node: Node) -> Any:
     if kind in ("na", "nat"):
         return pd.NA if kind == "na" else pd.NaT
     if kind == "timestamp":
-        moment, zone = (
-            pd.Timestamp(reader.get(node, "v", np.datetime64)),
-            reader.optional(node, "zone", dt.tzinfo),
-        )
-        return moment if zone is None else moment.tz_localize(dt.timezone.utc).tz_convert(zone)
+        moment = pd.Timestamp(reader.get(node, "v", np.datetime64))
+        if node.get("zone") is None:
+            return moment
+        return moment.tz_localize(dt.timezone.utc).tz_convert(_zone(reader, node))
     if kind == "timedelta":
         return pd.Timedelta(reader.get(node, "v", np.timedelta64))
     if kind == "period":

@@ -7,6 +7,7 @@ import sys
 from binascii import b2a_base64
 
 from .encoder import Walker
+from .errors import quoted
 from .fallbacks import formless
 from .forms import drained, homes, is_iterator, unwrapper
 from .inert import StandIn, describe
@@ -60,9 +61,11 @@ class PlainWalker(Walker):
         return None
 
     def keyed(self, value: Any, tag: str = "dict") -> Any:
-        node = super().keyed(value)
-        self.nodes -= len(value)
-        return dict(zip(map(self._key, node["keys"]), node["values"]))
+        keys = list(value)
+        names = self.items(keys, lambda position: f".keys()[{position}]")
+        self.nodes -= len(keys)  # A member's name is not a node.
+        values = self.items(list(value.values()), lambda position: f"[{quoted(keys[position])}]")
+        return dict(zip(map(self._key, names), values))
 
     def _key(self, tree: Any) -> str:
         return tree if type(tree) is str else json.dumps(tree, ensure_ascii=False)
