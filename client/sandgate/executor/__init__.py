@@ -1,0 +1,1 @@
+"""SandboxExecutor, and the parts of it that know smolagents."""

@@ -1,0 +1,55 @@
+"""Tells the model what its sandbox really has."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from executor_api.v1 import session_pb2 as pb
+
+_MAX_LISTED = 60
+# The sandbox reports these, and the prompt outranks what a step prints.
+_PACKAGE = re.compile(r"[\w.-]{1,80}==[\w.!+-]{1,40}", re.ASCII)
+_VERSION = re.compile(r"[\w.+]{0,20}", re.ASCII)
+
+
+def describe_sandbox(
+    info: pb.Session, files: Mapping[str, Path], collects: bool, max_output_chars: int
+) -> str:
+    version = info.python_version if _VERSION.fullmatch(info.python_version) else ""
+    asked = " ".join(info.packages).lower()
+    installed = sorted(
+        filter(_PACKAGE.fullmatch, info.installed), key=lambda p: p.split("==")[0].lower() not in asked
+    )
+    lines = [
+        f"Your code runs in a sandbox, on Python {version or 3}. Variables, imports and files last between steps.",
+        f"You can import the standard library and these packages: {_listed(installed)}."
+        if installed
+        else "You can import the standard library. No other packages are installed.",
+    ]
+    if not info.capabilities.processes:
+        lines.append("The code cannot start threads or processes.")
+    if files:
+        shown = [repr(f"{name}/" if path.is_dir() else name) for name, path in files.items()]
+        lines.append(f"The working directory holds: {_listed(shown)}.")
+    if collects:
+        lines.append("Files that you write in the working directory are delivered to the user.")
+    network = info.limits.network
+    if network.mode == pb.NETWORK_MODE_OPEN:
+        lines.append("The code can reach the internet.")
+    elif network.mode == pb.NETWORK_MODE_HOSTS:
+        lines.append(f"The code can reach only these hosts: {_listed(list(network.hosts))}.")
+    else:
+        lines.append("The code has no network access; your tools work all the same.")
+    if info.limits.timeout_seconds:
+        lines.append(f"A step is stopped after {info.limits.timeout_seconds:g} seconds.")
+    if info.limits.memory_mb:
+        lines.append(f"Memory is limited to {info.limits.memory_mb} MB.")
+    lines.append(f"Printed output is cut to {max_output_chars:,} characters a step.")
+    return "\n".join(lines)
+
+
+def _listed(items: list[str]) -> str:
+    more = len(items) - _MAX_LISTED
+    return ", ".join(items[:_MAX_LISTED]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,36 @@
+"""How a step ended. All of it comes from the sandbox, so the code may have forged any of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Display:
+    """Something that the code showed, such as a plot."""
+
+    mime_type: str
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class StepError:
+    """`kind` is exception, timeout, interrupted, out_of_memory, sandbox_lost, limit or outcome_unknown."""
+
+    kind: str
+    message: str
+    type: str = ""
+    sandbox_replaced: bool = False
+
+
+@dataclass(frozen=True)
+class StepResult:
+    value: Any = None
+    text: str = ""
+    logs: str = ""
+    is_final_answer: bool = False
+    error: StepError | None = None
+    displays: tuple[Display, ...] = ()
+    displays_left_out: int = 0
+    duration_seconds: float = 0.0
