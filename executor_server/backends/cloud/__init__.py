@@ -1,0 +1,1 @@
+"""What the backends of hosted sandbox services share."""

@@ -1,0 +1,183 @@
+"""Creating, listing and removing sandboxes through E2B's API."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import os
+import uuid
+from typing import Any
+
+import e2b
+import httpx
+from e2b.connection_config import ApiParams
+from e2b_code_interpreter import AsyncSandbox
+
+from ...errors import Reason, ServiceError
+from ...network_rule import NetworkRule
+from ..base import Context, Found, Sandbox, SandboxSpec
+from ..cloud import creation
+from ..cloud.calls import Fault, Provider
+from ..cloud.leftover import Leftover
+from .sandbox import MAX_EXPIRY_SECONDS, E2BSandbox
+from .settings import E2BSettings
+
+_EVERYWHERE = "0.0.0.0/0"
+_MEMORY_STEP_MB = 128
+_CREATE_ATTEMPTS = 2
+_CONNECTION_ARGUMENTS = frozenset(ApiParams.__annotations__)
+_CREATE_ARGUMENTS = frozenset(inspect.signature(AsyncSandbox.create).parameters) - {"opts"}
+
+
+def classify(error: Exception) -> Fault:
+    status = getattr(error, "status_code", None)
+    if isinstance(error, e2b.AuthenticationException):
+        return Fault.WRONG_KEY
+    # A quota shares its status with the rate limit, and only the words tell them apart.
+    if status == 402 or (status in (403, 429) and "maximum number of concurrent" in str(error)):
+        return Fault.QUOTA
+    if isinstance(error, e2b.RateLimitException):
+        return Fault.RATE_LIMIT
+    # The second is a TimeoutException, though nothing timed out.
+    if isinstance(error, e2b.SandboxNotFoundException | e2b.SandboxNotRunningException):
+        return Fault.VANISHED
+    if status in (400, 403, 404, 422) or isinstance(
+        error, e2b.InvalidArgumentException | e2b.TemplateException | TypeError
+    ):
+        return Fault.REFUSED
+    return Fault.OUTAGE
+
+
+class E2BService:
+    def __init__(self, settings: E2BSettings, context: Context) -> None:
+        given = settings.create_kwargs
+        if unknown := sorted(given.keys() - _CREATE_ARGUMENTS - _CONNECTION_ARGUMENTS):
+            raise ServiceError(
+                Reason.INVALID_ARGUMENT,
+                f"create_kwargs has {unknown[0]!r}, which is not an argument of E2B's Sandbox.create.",
+            )
+        self._settings = settings
+        self._labels = creation.own_labels(context)
+        self._arguments = {name: value for name, value in given.items() if name in _CREATE_ARGUMENTS}
+        self._provider = Provider(
+            "E2B",
+            settings.request_seconds,
+            "Set E2B_API_KEY in the server's environment, or `api_key` in the profile's settings.",
+            classify,
+            lambda: [self._key],
+        )
+
+    @property
+    def _key(self) -> str:
+        configured = self._settings.api_key and self._settings.api_key.get_secret_value()
+        key = self._settings.create_kwargs.get("api_key") or configured or os.environ.get("E2B_API_KEY", "")
+        return str(key).strip()
+
+    def _connection(self) -> dict[str, Any]:
+        if not self._key:
+            raise self._provider.error(Fault.MISSING_KEY, "use E2B")
+        self._provider.check_form(self._key)
+        given = self._settings.create_kwargs
+        return {
+            "domain": self._settings.domain,
+            "request_timeout": self._settings.request_seconds,
+            **{name: given[name] for name in given.keys() & _CONNECTION_ARGUMENTS},
+            "api_key": self._key,
+            # With E2B_DEBUG set, the SDK would create nothing and talk to this host.
+            "debug": False,
+        }
+
+    async def check(self) -> None:
+        pages = AsyncSandbox.list(e2b.SandboxQuery(metadata=self._labels), limit=1, **self._connection())
+        await self._provider.call("reach E2B", pages.next_items())
+
+    async def find(self, more_labels: dict[str, str]) -> list[Found]:
+        labels = self._labels | more_labels
+        pages = AsyncSandbox.list(e2b.SandboxQuery(metadata=labels), **self._connection())
+
+        async def read_pages() -> list[Found]:
+            found = []
+            while pages.has_next:
+                found += [
+                    Found(info.sandbox_id, None, info.state == e2b.SandboxState.RUNNING)
+                    for info in await pages.next_items()
+                    # The caller destroys these, so the service's filter is not the only one.
+                    if labels.items() <= info.metadata.items()
+                ]
+            return found
+
+        return await self._provider.call("list sandboxes", read_pages(), self._settings.create_seconds)
+
+    def leftover(self, sandbox_id: str) -> Sandbox:
+        return Leftover(sandbox_id, self._remove)
+
+    async def _remove(self, sandbox_id: str) -> None:
+        # By id, since connecting would resume a paused sandbox.
+        await self._provider.call("remove a sandbox", AsyncSandbox.kill(sandbox_id, **self._connection()))
+
+    async def create(self, spec: SandboxSpec) -> Sandbox:
+        settings, given = self._settings, self._arguments
+        key = str(uuid.uuid4())
+        lifetime = creation.lifetime(spec.lifetime_seconds, given.get("timeout"))
+        expiry = min(spec.orphan_seconds, lifetime, MAX_EXPIRY_SECONDS)
+        arguments = {
+            "template": settings.template,
+            **given,
+            **self._network(spec.network),
+            **self._connection(),
+            "timeout": math.ceil(expiry),
+            "envs": settings.env | given.get("envs", {}),
+            "metadata": given.get("metadata", {}) | self._labels | {creation.CREATION_LABEL: key},
+            "idempotency_key": key,
+            # The async SDK knows the blocking SDK's volumes only by name.
+            "volume_mounts": {
+                path: getattr(volume, "name", volume)
+                for path, volume in given.get("volume_mounts", {}).items()
+            },
+        }
+        if settings.sizes_memory:
+            if spec.memory_mb < _MEMORY_STEP_MB:
+                message = f"E2B cannot hold a sandbox to under {_MEMORY_STEP_MB} MB. Raise memory_mb."
+                raise ServiceError(Reason.UNENFORCEABLE, message)
+            arguments["memory_mb"] = spec.memory_mb - spec.memory_mb % _MEMORY_STEP_MB
+
+        async def make() -> Sandbox:
+            remote = await self._provider.call(
+                "create a sandbox", _create_once(arguments), settings.create_seconds
+            )
+            sandbox = E2BSandbox(remote, self._provider, settings, lifetime, spec.orphan_seconds, expiry)
+            sandbox.tunnelled = settings.tunnels(spec.network)
+            return sandbox
+
+        async def sweep() -> None:
+            for found in await self.find({creation.CREATION_LABEL: key}):
+                await self._remove(found.sandbox_id)
+
+        return await creation.create_or_undo(make(), lambda sandbox: sandbox.destroy(), sweep)
+
+    def _network(self, rule: NetworkRule) -> dict[str, Any]:
+        # The code interpreter's template serves Jupyter on a port, which must not be public.
+        network = {"allow_public_traffic": False, **self._arguments.get("network", {})}
+        if rule.open:
+            return {"network": network}
+        if rule.hosts:
+            if self._arguments.get("allow_internet_access") is False:
+                raise creation.two_network_rules("allow_internet_access")
+            if network.keys() & {"allow_out", "deny_out"}:
+                raise creation.two_network_rules("network")
+        network["deny_out"] = [_EVERYWHERE]
+        if rule.closed or self._settings.tunnels(rule):
+            # What is allowed takes precedence over what is denied.
+            network.pop("allow_out", None)
+            return {"network": network, "allow_internet_access": False}
+        return {"network": network | {"allow_out": [host.name for host in rule.hosts]}}
+
+
+async def _create_once(arguments: dict[str, Any]) -> AsyncSandbox:
+    """The SDK does not repeat a request whose reply was lost, but the idempotency key makes that safe."""
+    for _ in range(_CREATE_ATTEMPTS - 1):
+        try:
+            return await AsyncSandbox.create(**arguments)
+        except httpx.TransportError:
+            continue
+    return await AsyncSandbox.create(**arguments)
