@@ -12,6 +12,7 @@ from .target import Machine
 
 _NAME = r"([a-z0-9][a-z0-9-]*)"
 _VERSIONS = r"(?:[\[{<>=!~]\S*)?"
+_NETWORK_FAULT = r"error sending request|Request failed|server error|timed out|network (timeout|was disabled)"
 _MAX_ACCOUNT_CHARS = 600
 NATIVE_BACKEND = 'The "docker" backend runs ordinary Linux wheels, as do "e2b" and "modal".'
 
@@ -90,7 +91,7 @@ def explain(output: str, requirements: Sequence[str], machine: Machine, *, offli
 def _classify(text: str, asked: Sequence[str]) -> tuple[Why, str | None]:
     if re.search(r"\b(401 Unauthorized|403 Forbidden)|Missing credentials", text):
         return Why.REFUSED, None
-    if re.search(r"error sending request|Request failed|server error|timed? ?out|network was disabled", text):
+    if re.search(_NETWORK_FAULT, text):
         return Why.UNREACHABLE, None
     if "No solution found" not in text:
         return Why.UNREACHABLE if "Failed to fetch" in text else Why.UNUSABLE, None

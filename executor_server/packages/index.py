@@ -200,7 +200,9 @@ def _pip_settings() -> dict[str, str]:
     name = "pip.ini" if sys.platform == "win32" else "pip.conf"
     folders = [Path("/etc"), Path(os.path.expanduser("~/.pip")), *_config_folders("pip"), Path(sys.prefix)]
     named = os.environ.get("PIP_CONFIG_FILE")
-    files = [] if named == os.devnull else [*(folder / name for folder in folders), *filter(None, [named])]
+    files = [] if named == os.devnull else [folder / name for folder in folders]
+    if named:
+        files.append(Path(named))
     parser = configparser.RawConfigParser(strict=False)
     try:
         parser.read(files, encoding="utf-8-sig")

@@ -168,7 +168,7 @@ def _pin(package: dict[str, Any], folder: Path) -> Pin:
         raise Unavailable(
             name,
             Why.NO_WHEEL,
-            f"Cannot install {name}: it comes from a URL or from source, and only an index's wheels are used. "
+            f"Cannot install {name}: it comes from a URL or from source, and only wheels are used. "
             "Publish it as a wheel on the index.",
         )
     filenames, hashes, identities = [], [], []

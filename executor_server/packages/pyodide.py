@@ -79,8 +79,8 @@ class _Selection:
             present = [p for p in self._lock.packages.values() if self._installed.get(p.name) == p.version]
             loaded = self._lock.libraries(present)
             files = [*(library for library in self._lock.libraries(chosen) if library not in loaded), *chosen]
-            # An installed package's own metadata matters if an extra of it is asked for.
-            await self._fetch([*files, *(p for p in present if solved and _has_extras(wanted, p.name))])
+            # An installed package's own metadata matters for its extras and its bounds.
+            await self._fetch([*files, *(present if solved else ())])
             settled = not solved or learnt == len(self._fetched) + len(self._missing)
             if settled and all(file.name in self._fetched for file in files):
                 return [*(self._fetched[file.name] for file in files), *await self._attempt.download(pins)]
@@ -164,10 +164,6 @@ class _Selection:
 
     def _entry(self, package: Locked) -> Path:
         return self._store.cache.entry(_SOURCE, digest(package.filename, package.sha256))
-
-
-def _has_extras(wanted: Sequence[str], name: str) -> bool:
-    return any(each.name == name and each.extras for each in map(Requirement, wanted))
 
 
 def _in_pyodides_words(text: str, lock: Lock) -> str:

@@ -118,8 +118,9 @@ class Downloader:
 
         context = ssl.create_default_context()
         try:
-            for file in filter(None, (certifi.where(), self._settings.ca_file)):
-                context.load_verify_locations(file)
+            context.load_verify_locations(certifi.where())
+            if self._settings.ca_file:
+                context.load_verify_locations(self._settings.ca_file)
         except OSError as error:
             raise ServiceError(
                 Reason.BACKEND_NOT_READY,

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+_PIECE_BYTES = 1 << 20
 # What an installer adds, which differs from one run to the next.
 _INSTALLER_FILES = {"RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json"}
 # uv's two ways to name the interpreter; the second is for long paths.
@@ -72,25 +73,25 @@ def repack(prefix: Path, wheel: Path) -> None:
     }
     record = io.StringIO()
     rows = csv.writer(record, lineterminator="\n")
-    with zipfile.ZipFile(wheel, "w") as archive:
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for file in sorted(path for path in prefix.rglob("*") if path.is_file() and not path.is_symlink()):
             top, *rest = file.relative_to(prefix).parts
-            if top == ".lock" or (file.parent == info and file.name in _INSTALLER_FILES):
+            is_script = top in ("bin", "Scripts")
+            if (
+                top == ".lock"
+                or (file.parent == info and file.name in _INSTALLER_FILES)
+                or (is_script and file.name.removesuffix(".exe") in launchers)
+            ):
                 continue
-            content = file.read_bytes()
             if file.is_relative_to(info.parent):
                 name = file.relative_to(info.parent).as_posix()
-            elif top in ("bin", "Scripts"):
-                if file.name.removesuffix(".exe") in launchers:
-                    continue
-                name, content = "/".join([data, "scripts", *rest]), _SHEBANG.sub(b"#!python", content)
             else:
-                name = "/".join([data, "data", top, *rest])
-            _write(archive, name, content, executable=bool(file.stat().st_mode & 0o100))
-            checksum = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-            rows.writerow([name, f"sha256={checksum}", len(content)])
+                name = "/".join([data, "scripts", *rest] if is_script else [data, "data", top, *rest])
+            rows.writerow([name, *_copy_in(archive, name, file, is_script=is_script)])
         rows.writerow([f"{info.name}/RECORD", "", ""])
-        _write(archive, f"{info.name}/RECORD", record.getvalue().encode(), executable=False)
+        member = zipfile.ZipInfo(f"{info.name}/RECORD")
+        member.external_attr = 0o100644 << 16
+        archive.writestr(member, record.getvalue(), zipfile.ZIP_DEFLATED)
 
 
 def installed_tags(prefix: Path) -> set[str]:
@@ -102,10 +103,20 @@ def installed_tags(prefix: Path) -> set[str]:
     }
 
 
-def _write(archive: zipfile.ZipFile, name: str, content: bytes, *, executable: bool) -> None:
-    member = zipfile.ZipInfo(name)
-    member.external_attr = (0o100755 if executable else 0o100644) << 16
-    archive.writestr(member, content, zipfile.ZIP_DEFLATED, compresslevel=1)
+def _copy_in(archive: zipfile.ZipFile, name: str, file: Path, *, is_script: bool) -> tuple[str, int]:
+    """Return the file's hash and size, as in a RECORD. One file can be gigabytes, so it goes in pieces."""
+    status, checksum = file.stat(), hashlib.sha256()
+    with file.open("rb") as source, archive.open(name, "w", force_zip64=status.st_size > 1 << 30) as member:
+        piece = source.read(_PIECE_BYTES)
+        if is_script:
+            piece = _SHEBANG.sub(b"#!python", piece)
+        while piece:
+            checksum.update(piece)
+            member.write(piece)
+            piece = source.read(_PIECE_BYTES)
+    written = archive.getinfo(name)
+    written.external_attr = (0o100755 if status.st_mode & 0o100 else 0o100644) << 16
+    return f"sha256={base64.urlsafe_b64encode(checksum.digest()).rstrip(b'=').decode()}", written.file_size
 
 
 def _stem(name: str, version: Version) -> str:
