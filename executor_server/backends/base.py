@@ -79,6 +79,10 @@ class Cause(enum.StrEnum):
     # Removed, evicted or lost by something other than this server.
     VANISHED = "vanished"
     EXPIRED = "expired"
+    # The server's own findings, which no backend reports.
+    WOULD_NOT_STOP = "would_not_stop"
+    UNRESPONSIVE = "unresponsive"
+    BROKE_PROTOCOL = "broke_protocol"
 
 
 @dataclass(frozen=True)
@@ -177,6 +181,8 @@ class Backend(abc.ABC, Generic[SettingsT]):
     """Makes the sandboxes of one profile. Importing and constructing it are cheap and do no I/O."""
 
     settings_type: ClassVar[type[Settings]] = Settings
+    # Its sandboxes cost money, so the server makes and looks for none unasked.
+    metered: ClassVar[bool] = False
 
     def __init__(self, settings: SettingsT, context: Context) -> None:
         self.settings = settings
@@ -210,5 +216,5 @@ class Backend(abc.ABC, Generic[SettingsT]):
         """Return a handle on a listed sandbox, which may be dead, to connect to or to destroy."""
         raise NotImplementedError(f"{type(self).__name__} lists sandboxes, so it must also adopt them")
 
-    async def close(self) -> None:  # noqa: B027 - optional
+    async def close(self) -> None:
         """Release the backend's connections, and leave its sandboxes alone."""

@@ -77,6 +77,7 @@ class Step(google.protobuf.message.Message):
     MAX_LOG_CHARS_FIELD_NUMBER: builtins.int
     STREAM_OUTPUT_FIELD_NUMBER: builtins.int
     VALUE_OPTIONS_FIELD_NUMBER: builtins.int
+    TRACEPARENT_FIELD_NUMBER: builtins.int
     code: builtins.str
     """Python source, at most 1 MiB of UTF-8."""
     number: builtins.int
@@ -91,6 +92,8 @@ class Step(google.protobuf.message.Message):
     """How many characters StepResult.logs keeps; 0 means 50,000, and the limit is 500,000."""
     stream_output: builtins.bool
     """Send Output messages as the code prints."""
+    traceparent: builtins.str
+    """The W3C trace context of the caller's span. A stream outlives a step, so metadata cannot carry it."""
     @property
     def value_options(self) -> executor_api.v1.value_pb2.ValueOptions:
         """How the result and the arguments of tool calls are encoded."""
@@ -105,9 +108,10 @@ class Step(google.protobuf.message.Message):
         max_log_chars: builtins.int = ...,
         stream_output: builtins.bool = ...,
         value_options: executor_api.v1.value_pb2.ValueOptions | None = ...,
+        traceparent: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "timeout_seconds", b"timeout_seconds", "value_options", b"value_options"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "code", b"code", "generation", b"generation", "max_log_chars", b"max_log_chars", "number", b"number", "stream_output", b"stream_output", "timeout_seconds", b"timeout_seconds", "value_options", b"value_options"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "code", b"code", "generation", b"generation", "max_log_chars", b"max_log_chars", "number", b"number", "stream_output", b"stream_output", "timeout_seconds", b"timeout_seconds", "traceparent", b"traceparent", "value_options", b"value_options"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_timeout_seconds", b"_timeout_seconds"]) -> typing.Literal["timeout_seconds"] | None: ...
 
 global___Step = Step
@@ -226,6 +230,7 @@ class ToolCall(google.protobuf.message.Message):
     CALL_ID_FIELD_NUMBER: builtins.int
     NAME_FIELD_NUMBER: builtins.int
     ARGUMENTS_FIELD_NUMBER: builtins.int
+    TRACEPARENT_FIELD_NUMBER: builtins.int
     step: builtins.int
     """The step."""
     call_id: builtins.int
@@ -234,6 +239,8 @@ class ToolCall(google.protobuf.message.Message):
     """
     name: builtins.str
     """One of the names that SendTools declared."""
+    traceparent: builtins.str
+    """The W3C trace context under which to run the tool, if the step has one."""
     @property
     def arguments(self) -> executor_api.v1.value_pb2.Value:
         """An object of arguments by name. Positional ones take the names of the schema's properties, in
@@ -247,9 +254,10 @@ class ToolCall(google.protobuf.message.Message):
         call_id: builtins.int = ...,
         name: builtins.str = ...,
         arguments: executor_api.v1.value_pb2.Value | None = ...,
+        traceparent: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["arguments", b"arguments"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call_id", b"call_id", "name", b"name", "step", b"step"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call_id", b"call_id", "name", b"name", "step", b"step", "traceparent", b"traceparent"]) -> None: ...
 
 global___ToolCall = ToolCall
 

@@ -1,0 +1,45 @@
+"""What telemetry is told. These classes ignore it all, and `telemetry` has the ones that do not."""
+
+from __future__ import annotations
+
+from executor_api.v1.step_pb2 import Step, StepErrorKind, StepResult
+
+from .record import SessionRecord
+
+
+def outcome_of(result: StepResult) -> str:
+    """One of a fixed list of words: the error's own type and text are the sandbox's to choose."""
+    if not result.HasField("error"):
+        return "ok"
+    return StepErrorKind.Name(result.error.kind).removeprefix("STEP_ERROR_KIND_").lower()
+
+
+class StepObserver:
+    def __init__(self, traceparent: str) -> None:
+        self._traceparent = traceparent
+
+    def tool_started(self, call_id: int, name: str) -> str:
+        """Return the trace context under which the client runs the tool."""
+        return self._traceparent
+
+    def tool_ended(self, call_id: int, *, failed: bool) -> None: ...
+
+    def step_ended(self, result: StepResult) -> None: ...
+
+
+class Observer:
+    def session_started(self, record: SessionRecord, how: str, seconds: float, traceparent: str) -> None:
+        """`how` is "cold", "warm" or "restored"."""
+
+    def session_refused(self, tenant: str, reason: str) -> None: ...
+
+    def session_ended(self, record: SessionRecord, why: str) -> None: ...
+
+    def sandbox_lost(self, record: SessionRecord, cause: str) -> None: ...
+
+    def pool_changed(self, profile: str, ready: int) -> None: ...
+
+    def step_started(self, record: SessionRecord, step: Step) -> StepObserver:
+        return StepObserver(step.traceparent)
+
+    def close(self) -> None: ...

@@ -1,0 +1,87 @@
+"""What a running step has for the one client that follows it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass, field
+
+from executor_api.v1.step_pb2 import AttachResponse
+
+from .fields import GuestValue
+
+# Past this, the guest is not read until the client catches up.
+_PAUSE_CHARS = 256 * 1024
+# Where the guest must be read on, output past this is only in the step's logs.
+_DROP_CHARS = 8 * _PAUSE_CHARS
+_MESSAGE_CHARS = 64 * 1024
+_MESSAGE_COST = 200
+
+
+@dataclass
+class Text:
+    stderr: bool
+    pieces: list[str] = field(default_factory=list)
+    size: int = 0
+
+
+@dataclass(frozen=True)
+class Request:
+    """A tool call or a display, on which the guest waits."""
+
+    id: int
+    event: AttachResponse
+    value: GuestValue
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self._items: deque[Text | Request] = deque()
+        self._chars = 0
+        self._closed = False
+        self._must_read_on = False
+        self._changed = asyncio.Event()
+        self._has_room = asyncio.Event()
+
+    def put(self, request: Request) -> None:
+        self._items.append(request)
+        self._changed.set()
+
+    async def put_text(self, text: str, stderr: bool) -> None:
+        while self._chars > _PAUSE_CHARS and not (self._closed or self._must_read_on):
+            self._has_room.clear()
+            await self._has_room.wait()
+        if self._closed or self._chars > _DROP_CHARS:
+            return
+        last = self._items[-1] if self._items else None
+        if not isinstance(last, Text) or last.stderr != stderr or last.size > _MESSAGE_CHARS:
+            last = Text(stderr)
+            self._items.append(last)
+            self._chars += _MESSAGE_COST
+        last.pieces.append(text)
+        last.size += len(text)
+        self._chars += len(text)
+        self._changed.set()
+
+    def read_on(self, needed: bool) -> None:
+        """Say whether a reply that the server needs may be queued behind the guest's output."""
+        self._must_read_on = needed
+        self._has_room.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._changed.set()
+        self._has_room.set()
+
+    async def get(self) -> Text | Request | None:
+        """Return None once it is closed and empty."""
+        while not self._items:
+            if self._closed:
+                return None
+            self._changed.clear()
+            await self._changed.wait()
+        item = self._items.popleft()
+        if isinstance(item, Text):
+            self._chars -= item.size + _MESSAGE_COST
+            self._has_room.set()
+        return item

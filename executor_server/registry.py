@@ -1,0 +1,181 @@
+"""The server's sessions: who may open one, who may find it, and when it lapses."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+import time
+from collections import OrderedDict
+
+from executor_api.v1 import session_pb2 as pb
+
+from .access import Caller
+from .admission import Admission
+from .catalog import Catalog
+from .config import Config
+from .errors import Reason, ServiceError
+from .observer import Observer
+from .packages import to_requirements
+from .progress import Progress
+from .record import SessionRecord
+from .session import Session
+from .tasks import spawn
+
+MAX_LABELS = 16
+MAX_LABEL_CHARS = 128
+_REMEMBERED_ENDINGS = 10_000
+_ENDINGS = {
+    "deleted": "It was deleted.",
+    "lease": "Its lease lapsed.",
+    "idle": "It was idle for longer than the server allows.",
+    "lifetime": "It reached the longest life that the server allows.",
+    "shutdown": "The server shut down.",
+}
+
+
+def shutting_down() -> ServiceError:
+    return ServiceError(
+        Reason.SHUTTING_DOWN, "The server is shutting down. Try again shortly.", retry_after=0.2
+    )
+
+
+class Registry:
+    def __init__(self, config: Config, catalog: Catalog, observer: Observer, *, shared: bool) -> None:
+        self.config = config
+        self.catalog = catalog
+        self.observer = observer
+        self.shared = shared
+        self.sessions: dict[str, Session] = {}
+        # They count against the caps, but cannot be found.
+        self.starting: dict[str, Session] = {}
+        # Who had each ended session and why it ended, for the message and so that none comes back.
+        self.ended: OrderedDict[str, tuple[str, str]] = OrderedDict()
+        self.draining = False
+        self._admission = Admission()
+
+    async def create(
+        self, caller: Caller, request: pb.CreateSessionRequest, progress: Progress, traceparent: str
+    ) -> Session:
+        began = time.monotonic()
+        try:
+            session = self._admit(caller, request)
+            self.starting[session.id] = session
+            try:
+                warm = await session.start(progress)
+            finally:
+                del self.starting[session.id]
+        except ServiceError as error:
+            self.observer.session_refused(caller.tenant, error.reason)
+            raise
+        self.sessions[session.id] = session
+        session.renew()
+        how = "warm" if warm else "cold"
+        self.observer.session_started(session.record, how, time.monotonic() - began, traceparent)
+        if self.draining:
+            await self.end(session, "shutdown")
+            raise shutting_down()
+        return session
+
+    async def find(self, caller: Caller, session_id: str, *, as_admin: bool = False) -> Session:
+        """Another tenant's session looks the same as none."""
+        session = self.sessions.get(session_id)
+        if session is not None and session.record.tenant == caller.tenant:
+            session.renew()
+            return session
+        if session is not None and as_admin and caller.admin:
+            return session
+        if not session_id:
+            raise ServiceError(Reason.INVALID_ARGUMENT, "session_id is empty. CreateSession gives one.")
+        if self.draining:
+            raise shutting_down()
+        tenant, why = self.ended.get(session_id, ("", ""))
+        raise _not_found(session_id, why if tenant == caller.tenant else "")
+
+    def visible_to(self, caller: Caller) -> list[Session]:
+        return [one for one in self.sessions.values() if caller.admin or one.record.tenant == caller.tenant]
+
+    def end(self, session: Session, why: str) -> asyncio.Future[None]:
+        """Forget the session now. The result may be awaited for its sandbox's removal."""
+        if self.sessions.pop(session.id, None) is not None:
+            self.ended[session.id] = (session.record.tenant, why)
+            if len(self.ended) > _REMEMBERED_ENDINGS:
+                self.ended.popitem(last=False)
+            self.observer.session_ended(session.record, why)
+        return asyncio.shield(spawn(session.close(_not_found(session.id, why))))
+
+    def lease_left(self, session: Session) -> float | None:
+        return (
+            session.renewed + self.config.lifetimes.lease_seconds - time.monotonic() if self.shared else None
+        )
+
+    def reap(self) -> None:
+        times, now = self.config.lifetimes, time.monotonic()
+        for session in list(self.sessions.values()):
+            if time.time() - session.record.created > times.max_seconds:
+                self.end(session, "lifetime")
+            elif session.in_use:
+                continue
+            elif now - session.renewed > times.lease_seconds:
+                self.end(session, "lease")
+            elif now - session.used > times.idle_seconds:
+                self.end(session, "idle")
+
+    async def drain(self, grace: float) -> None:
+        """Start nothing more, and give running steps time to end."""
+        self.draining = True
+        for session in self.sessions.values():
+            session.refusal = shutting_down()
+            if session.attached is not None:
+                session.attached.end(session.refusal, after_step=True)
+        if steps := [one.step.task for one in self.sessions.values() if one.step and one.running]:
+            await asyncio.wait(steps, timeout=grace)
+
+    async def close(self) -> None:
+        """Leave to the next server the sandboxes that it can take up, and destroy the rest."""
+        closing = []
+        for session in list(self.sessions.values()):
+            if self.shared and session.profile.backend.capabilities.survives_restart:
+                del self.sessions[session.id]
+                self.observer.session_ended(session.record, "left_for_restart")
+                closing.append(asyncio.shield(spawn(session.close(shutting_down(), destroy=False))))
+            else:
+                closing.append(self.end(session, "shutdown"))
+        await asyncio.gather(*closing)
+
+    def _admit(self, caller: Caller, request: pb.CreateSessionRequest) -> Session:
+        if self.draining:
+            raise shutting_down()
+        labels = request.labels
+        if len(labels) > MAX_LABELS or any(
+            max(len(key), len(labels[key])) > MAX_LABEL_CHARS for key in labels
+        ):
+            message = (
+                f"The limit is {MAX_LABELS} labels, with keys and values of {MAX_LABEL_CHARS} characters."
+            )
+            raise ServiceError(Reason.LIMIT_EXCEEDED, message)
+        options = request.owner_options if request.HasField("owner_options") else None
+        pool = self.catalog.find(caller, request.profile, options)
+        limits = pool.profile.limits(request.limits)
+        packages = to_requirements(list(request.packages))
+        caller.check_packages(packages)
+        record = SessionRecord(
+            session_id=secrets.token_hex(12),
+            tenant=caller.tenant,
+            profile=pool.profile.name,
+            generation=1,
+            created=time.time(),
+            timeout_seconds=limits.timeout_seconds,
+            memory_mb=limits.memory_mb,
+            network=limits.network,
+            packages=packages,
+            labels=tuple(sorted(labels.items())),
+        )
+        held = [session.record for session in (*self.sessions.values(), *self.starting.values())]
+        self._admission.admit(record, held, self.config.caps, caller.rules.caps)
+        return Session(record, pool, self.observer)
+
+
+def _not_found(session_id: str, why: str) -> ServiceError:
+    cause = _ENDINGS.get(why, "It was deleted, it lapsed, or it ended with an earlier server.")
+    message = f"There is no session {session_id[:64]!r}. {cause} Create a new one."
+    return ServiceError(Reason.SESSION_NOT_FOUND, message)

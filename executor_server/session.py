@@ -1,0 +1,269 @@
+"""One tenant's namespace, through all the sandboxes that hold it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections.abc import AsyncIterator, Sequence
+from typing import Protocol
+
+from executor_api.limits import MAX_CODE_BYTES, MAX_LOG_CHARS
+from executor_api.v1 import step_pb2 as pb
+
+from . import outcomes
+from .backends.base import Ending, SandboxSpec
+from .errors import Reason, ServiceError
+from .fields import GuestFault
+from .guest import Guest, GuestInfo
+from .link import Disconnected
+from .observer import Observer
+from .packages import requirement_name
+from .pool import Pool
+from .profile import RELEASED
+from .progress import Progress, no_progress
+from .record import SessionRecord
+from .step import StepCaps, StepRun
+from .tasks import spawn
+
+
+class Attached(Protocol):
+    def end(self, error: ServiceError, *, after_step: bool = False) -> None: ...
+
+
+class Session:
+    """One thing at a time uses the guest: a step, or the holder of `use`."""
+
+    def __init__(self, record: SessionRecord, pool: Pool, observer: Observer) -> None:
+        self.record = record
+        self.pool = pool
+        self.profile = pool.profile
+        self.guest: Guest | None = None
+        self.info: GuestInfo | None = None
+        self.tools: frozenset[str] = frozenset()
+        self.last_step = 0
+        # The latest step, which may be of the generation before.
+        self.step: StepRun | None = None
+        self.attached: Attached | None = None
+        # Set when no new work may start.
+        self.refusal: ServiceError | None = None
+        self.renewed = self.used = time.monotonic()
+        self._observer = observer
+        self._lock = asyncio.Lock()
+        self._starting: asyncio.Task[bool] | None = None
+        self._claiming: asyncio.Task[None] | None = None
+        self._last_ending = "The sandbox was lost."
+        self._closed = False
+
+    @property
+    def id(self) -> str:
+        return self.record.session_id
+
+    @property
+    def running(self) -> bool:
+        return self.step is not None and self.step.running
+
+    @property
+    def in_use(self) -> bool:
+        return self.running or self._lock.locked()
+
+    @property
+    def spec(self) -> SandboxSpec:
+        record = self.record
+        return self.profile.spec(record.memory_mb, record.network, record.packages, record)
+
+    def renew(self) -> None:
+        self.renewed = time.monotonic()
+
+    async def start(self, progress: Progress) -> bool:
+        """Give the session a sandbox, and say whether that was warm."""
+        spec = self.spec
+        warm = self.pool.take(spec)
+        self._hold(warm or await self.profile.start(spec, progress))
+        self.pool.note_use(spec)
+        if warm is not None:
+            self._store_record()
+        return warm is not None
+
+    async def resume(self, guest: Guest) -> None:
+        """Take up a guest that an earlier server left, with its latest step."""
+        self._hold(guest)
+        self.tools, self.last_step = guest.info.tools, guest.info.step
+        if guest.info.step:
+            step = pb.Step(number=guest.info.step, generation=self.record.generation, stream_output=True)
+            run = self._launch(guest, step, self.record.timeout_seconds, resumed=True)
+            if not guest.info.running:
+                await asyncio.wait([run.task], timeout=10)
+
+    def lose(self, ending: Ending) -> None:
+        """Move on to the next generation, whose sandbox is made when it is needed."""
+        self.guest = None
+        if self._closed:
+            return
+        self._observer.sandbox_lost(self.record, ending.cause)
+        self._last_ending = ending.message
+        self.record = dataclasses.replace(self.record, generation=self.record.generation + 1)
+        self.tools, self.last_step = frozenset(), 0
+
+    @contextlib.asynccontextmanager
+    async def use(self, generation: int = 0) -> AsyncIterator[Guest]:
+        self._check_free()
+        async with self._lock:
+            guest = await self._ready_guest(generation)
+            try:
+                yield guest
+            except (GuestFault, Disconnected) as error:
+                if isinstance(error, GuestFault):
+                    guest.condemn(error)
+                if await guest.settle() is None:
+                    message = "The connection to the sandbox broke and was restored. Repeat the call."
+                    raise ServiceError(Reason.BACKEND_UNAVAILABLE, message, retry_after=0) from None
+                raise self.refusal or self._replaced() from None
+            finally:
+                self.renewed = self.used = time.monotonic()
+
+    async def start_step(self, asked: pb.Step) -> StepRun:
+        _check_step(asked)
+        has_timeout = asked.HasField("timeout_seconds")
+        timeout = self.profile.timeout(asked.timeout_seconds) if has_timeout else self.record.timeout_seconds
+        async with self.use(asked.generation) as guest:
+            if asked.number not in (0, self.last_step + 1):
+                raise self._out_of_order(asked.number)
+            self.last_step += 1
+            asked.number, asked.generation = self.last_step, self.record.generation
+            return self._launch(guest, asked, timeout)
+
+    def find_step(self, number: int, generation: int) -> StepRun | None:
+        """Return the latest step if it is the one named; 0 stands for the current one."""
+        step = self.step
+        if step is None or step.generation != (generation or self.record.generation):
+            return None
+        return step if number in (0, step.number) else None
+
+    def rejoin(self, number: int, generation: int) -> StepRun | pb.StepResult:
+        if step := self.find_step(number, generation):
+            return step
+        if 0 < generation < self.record.generation:
+            return pb.StepResult(step=number, generation=generation, error=outcomes.unknown(replaced=True))
+        raise self._out_of_order(number)
+
+    def interrupt(self, which: pb.Interrupt) -> bool:
+        step = self.find_step(which.step, which.generation)
+        if step is None or not step.running:
+            return False
+        step.stop(outcomes.INTERRUPTED)
+        return True
+
+    async def install(self, requirements: Sequence[str], progress: Progress) -> None:
+        async with self.use() as guest:
+            # The older ones take part, so that the new cannot break them; a repeated name is replaced.
+            names = {requirement_name(requirement) for requirement in requirements}
+            kept = [old for old in self.record.packages if requirement_name(old) not in names]
+            packages = tuple(sorted({*kept, *requirements}))
+            await self.profile.install(guest, (*self.profile.config.packages, *packages), progress)
+            self.record = dataclasses.replace(self.record, packages=packages)
+            self.info = guest.info
+            self._store_record()
+
+    async def close(self, why: ServiceError, *, destroy: bool = True) -> None:
+        """End the session. Without `destroy`, its sandbox is left for the next server."""
+        self._closed, self.refusal = True, why
+        if self.attached is not None:
+            self.attached.end(why)
+        if self._starting is not None:
+            self._starting.cancel()
+            await asyncio.wait([self._starting])
+        if self._claiming is not None and not destroy:
+            await asyncio.wait([self._claiming])
+        if self.guest is not None:
+            await asyncio.wait([self.guest.end(RELEASED, destroy=destroy)])
+
+    def _hold(self, guest: Guest) -> None:
+        self.guest, self.info = guest, guest.info
+        guest.on_end = self.lose
+        if guest.ending is not None:
+            self.lose(guest.ending)
+
+    def _store_record(self) -> None:
+        """Nobody waits for this. If the server dies first, its successor destroys an unclaimed sandbox."""
+
+        async def claim(guest: Guest | None, earlier: asyncio.Task[None] | None) -> None:
+            if earlier is not None:
+                await asyncio.wait([earlier])
+            for delay in (1, 5, None):
+                try:
+                    if guest is not None and guest.ending is None:
+                        await guest.sandbox.claim(self.record)
+                    return
+                except ServiceError:
+                    if guest is None or guest.ending is not None:
+                        return
+                    if delay is None:
+                        raise
+                    await asyncio.sleep(delay)
+
+        self._claiming = spawn(claim(self.guest, self._claiming))
+
+    def _check_free(self) -> None:
+        if self.refusal is not None:
+            raise self.refusal
+        if self.running:
+            message = f"Step {self.last_step} of this session is running. Wait for it, or interrupt it."
+            raise ServiceError(Reason.SESSION_BUSY, message)
+
+    async def _ready_guest(self, generation: int) -> Guest:
+        if self.guest is not None:
+            await self.guest.settle()
+        self._check_free()
+        if generation not in (0, self.record.generation):
+            raise self._replaced()
+        if self.guest is None:
+            starting = self._replace()
+            await asyncio.wait([starting])
+            self._check_free()
+            starting.result()
+        if self.guest is None:
+            raise self._replaced()
+        return self.guest
+
+    def _replace(self) -> asyncio.Task[bool]:
+        if self._starting is None or self._starting.done():
+            self._starting = spawn(self.start(no_progress))
+        return self._starting
+
+    def _launch(self, guest: Guest, step: pb.Step, timeout: float, *, resumed: bool = False) -> StepRun:
+        ceilings = self.profile.config.ceilings
+        caps = StepCaps(timeout, ceilings.wall_seconds, ceilings.tool_calls)
+        observer = self._observer.step_started(self.record, step)
+        self.step = StepRun(guest, step, caps, self.tools, observer, self._step_ended, resumed=resumed)
+        return self.step
+
+    def _step_ended(self, result: pb.StepResult) -> None:
+        self.renewed = self.used = time.monotonic()
+        # The client is about to send its tools again.
+        if self.guest is None and self.refusal is None:
+            self._replace()
+
+    def _replaced(self) -> ServiceError:
+        message = f"{self._last_ending} Its tools, variables and files are gone: send them again."
+        return ServiceError(Reason.SANDBOX_REPLACED, message, generation=self.record.generation)
+
+    def _out_of_order(self, number: int) -> ServiceError:
+        last = self.last_step
+        message = f"Step {number} is refused: the latest is {last}. Rejoin that one, or start {last + 1}."
+        return ServiceError(
+            Reason.STEP_OUT_OF_ORDER, message, last_step=last, generation=self.record.generation
+        )
+
+
+def _check_step(step: pb.Step) -> None:
+    size = len(step.code.encode())
+    if size > MAX_CODE_BYTES:
+        message = f"{size:,} bytes of code are over the limit of 1 MiB. Send data as a variable or a file."
+        raise ServiceError(Reason.LIMIT_EXCEEDED, message)
+    if step.max_log_chars > MAX_LOG_CHARS:
+        message = f"max_log_chars is over the limit of {MAX_LOG_CHARS:,}. Use stream_output to get more."
+        raise ServiceError(Reason.LIMIT_EXCEEDED, message)
+    if len(step.traceparent) > 256:
+        raise ServiceError(Reason.INVALID_ARGUMENT, "traceparent is not a W3C trace context.")

@@ -1,0 +1,16 @@
+"""The test-only backend in tests/plugin. It runs only when `--backend process` asks for it."""
+
+import contextlib
+
+DEFAULT = False
+ISOLATED = False
+NATIVE = True
+
+
+@contextlib.contextmanager
+def available(scratch):
+    """Set the backend up, or call `tests.services.missing`, and yield SandboxExecutor's arguments.
+
+    They can include `server=`, for a backend whose server needs an environment of its own.
+    """
+    yield {"backend": "process"}
