@@ -2,6 +2,7 @@
 
 import { mountPacks } from "./packs.mjs";
 import { addServerDevice, readAt } from "./pipes.mjs";
+import { useUtc } from "./utc.mjs";
 
 /** What the server asks of this process. */
 export const job = JSON.parse(Deno.args[0]);
@@ -35,6 +36,8 @@ export async function boot(options = {}) {
       LANG: "C.UTF-8",
       TZ: "UTC",
       PYTHONINSPECT: "",
+      // C's stdio would otherwise hold back what compiled code prints.
+      PYTHONUNBUFFERED: "1",
       // This build looks for the standard library only in a zip.
       PYTHONPATH: "/lib/python3.14",
     },
@@ -68,7 +71,9 @@ function poseAsShell(compiled) {
   WebAssembly.instantiate = async (source, imports) => {
     if (source.buffer !== wasm) return instantiate(source, imports);
     const module = await compiled;
-    return { module, instance: new WebAssembly.Instance(module, imports) };
+    useUtc(imports.env, () => instance.exports.memory);
+    const instance = new WebAssembly.Instance(module, imports);
+    return { module, instance };
   };
   delete globalThis.process;
   Object.assign(globalThis, shell);

@@ -23,7 +23,9 @@ export function limitMemory(pyodide, limit) {
       if (!node || node.packed) continue;
       held += NODE_BYTES;
       if (FS.isFile(node.mode)) held += node.contents?.length ?? 0;
-      else if (FS.isDir(node.mode)) for (const child of Object.values(node.contents ?? {})) alive.add(child);
+      else if (FS.isDir(node.mode)) {
+        for (const child of Object.values(node.contents ?? {})) alive.add(child);
+      }
     }
     for (const node of large) {
       if (!alive.has(node)) shrink(node, 0);

@@ -23,7 +23,7 @@ PROGRAMS = Path(str(importlib.resources.files("sandbox_images"))) / "wasm"
 # Module loading is outside Deno's permissions: without --no-npm, an import reaches the registry.
 _CONFINEMENT = "--no-prompt --no-config --no-lock --no-remote --no-npm --cached-only --deny-import".split()  # noqa: SIM905
 # With smaller stacks, V8's ends before Python's does, and deep recursion is a crash.
-_V8_FLAGS = ("--stack-size=32000", "--wasm-stack-switching-stack-size=32000")
+_V8_FLAGS = ("--stack-size=256000", "--wasm-stack-switching-stack-size=256000")
 _KEPT_STDERR_BYTES = 8192
 
 

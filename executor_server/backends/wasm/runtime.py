@@ -39,7 +39,8 @@ class Runtime:
         self.deno = find_deno(deno_path)
         self.folder = cache_dir.absolute() / "wasm" / release.VERSION
         self.pyodide = self.folder / "pyodide"
-        self._guest = json.dumps(guest_source.modules(), sort_keys=True).encode()
+        guest = {"loader": guest_source.boot_source(), "modules": guest_source.modules()}
+        self._guest = json.dumps(guest, sort_keys=True).encode()
         self._packer_key = cache.key_of((PROGRAMS / "packer.py").read_bytes())
         self._stdlib = self.folder / f"stdlib-{self._packer_key}.pack"
         self._zones = self.folder / f"zones-{cache.key_of(self._packer_key, _zones_version())}.pack"
@@ -112,7 +113,7 @@ class Runtime:
         return [*(self.pyodide / name for name in release.SHA256), *made]
 
     async def _name_snapshot(self) -> Path:
-        programs = [(PROGRAMS / name).read_bytes() for name in ("boot.mjs", "packs.mjs", "snapshot.mjs")]
+        programs = [(PROGRAMS / f"{name}.mjs").read_bytes() for name in ("boot", "packs", "snapshot", "utc")]
         key = cache.key_of(self._guest, await self._deno_version(), self._packer_key, *programs)
         return self.folder / f"snapshot-{key}.bin"
 
@@ -146,7 +147,13 @@ class Runtime:
         await self._pack(source, "zones", self.job(), out, "Adding time zones", progress)
 
     async def _pack(
-        self, archive: Path, kind: str, base: Mapping[str, object], out: Path, activity: str, progress: Progress
+        self,
+        archive: Path,
+        kind: str,
+        base: Mapping[str, object],
+        out: Path,
+        activity: str,
+        progress: Progress,
     ) -> None:
         archive, packer = archive.absolute(), PROGRAMS / "packer.py"
         job = {**base, "archive": str(archive), "kind": kind, "packer": str(packer)}

@@ -64,8 +64,7 @@ class WasmSandbox(Sandbox):
         self._spec = spec
         self._ending: Ending | None = None
         self._watch: asyncio.Task[None] | None = None
-        expired = Ending(Cause.EXPIRED, "The sandbox reached the end of its lifetime.")
-        self._expiry = asyncio.get_running_loop().call_later(spec.lifetime_seconds, self._end, expired)
+        self._expiry: asyncio.TimerHandle | None = None
 
     @classmethod
     async def start(
@@ -85,6 +84,9 @@ class WasmSandbox(Sandbox):
             )
             sandbox = cls(deno, flag, spec)
             await sandbox._await_boot()
+            expired = Ending(Cause.EXPIRED, "The sandbox reached the end of its lifetime.")
+            loop = asyncio.get_running_loop()
+            sandbox._expiry = loop.call_later(spec.lifetime_seconds, sandbox._end, expired)
             return sandbox
         except BaseException:
             flag.close()
@@ -121,19 +123,20 @@ class WasmSandbox(Sandbox):
         return Ending(Cause.CRASHED, f"Python exited {how}.")
 
     async def destroy(self) -> None:
-        self._expiry.cancel()
-        if self._watch:
-            self._watch.cancel()
+        for pending in (self._expiry, self._watch):
+            if pending:
+                pending.cancel()
         self._flag.close()
         await self._deno.close()
 
     async def _await_boot(self) -> None:
         process = self._deno.process
-        assert process.stdout
+        assert process.stdin and process.stdout
         try:
             async with asyncio.timeout(_START_SECONDS):
                 if await process.stdout.read(1) == _READY:
                     self._limit_memory()
+                    process.stdin.write(_READY)
                     return
                 problem = f"Deno ended with status {await self._deno.wait()}: {self._deno.last_words}"
         except TimeoutError:
@@ -152,7 +155,9 @@ class WasmSandbox(Sandbox):
         self._watch = asyncio.create_task(watch_memory(pid, limit, lambda: self._end(self._out_of_memory())))
 
     def _out_of_memory(self) -> Ending:
-        return Ending(Cause.OUT_OF_MEMORY, f"The sandbox ran out of memory (limit {self._spec.memory_mb} MB).")
+        return Ending(
+            Cause.OUT_OF_MEMORY, f"The sandbox ran out of memory (limit {self._spec.memory_mb} MB)."
+        )
 
     def _end(self, ending: Ending) -> None:
         self._ending = self._ending or ending

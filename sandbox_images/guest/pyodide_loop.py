@@ -1,0 +1,66 @@
+"""An asyncio event loop for Pyodide that blocks, as CPython's does.
+
+Pyodide's own loop runs in JavaScript's, which stands still during a step, and an interrupt that
+lands in one of its callbacks ends the process.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+
+class _Clock:
+    """Stands in for a selector. With no threads and no sockets, only a timer can wake the loop."""
+
+    def select(self, timeout: float | None) -> list[object]:
+        if timeout is None:
+            raise RuntimeError("Every task is waiting, and nothing is left that could wake one.")
+        if timeout > 0:
+            time.sleep(timeout)
+        return []
+
+
+class Loop(asyncio.BaseEventLoop):
+    def __init__(self) -> None:
+        super().__init__()
+        self._selector = _Clock()
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        """Run `func` at once, so that `asyncio.to_thread` works without threads."""
+        future = self.create_future()
+        # As in a thread, the function is free to run a loop of its own.
+        running = asyncio._get_running_loop()
+        asyncio._set_running_loop(None)
+        try:
+            future.set_result(func(*args))
+        except Exception as error:
+            future.set_exception(error)
+        finally:
+            asyncio._set_running_loop(running)
+        return future
+
+    def _process_events(self, events: list[object]) -> None:
+        pass
+
+    def _write_to_self(self) -> None:
+        pass
+
+
+def install() -> None:
+    events: Any = asyncio.events
+
+    class Policy(events._BaseDefaultEventLoopPolicy):  # type: ignore[misc]
+        _loop_factory = Loop
+
+        def get_event_loop(self) -> Any:
+            # Much code still counts on this making a loop, as it did before Python 3.14.
+            if self._local._loop is None:
+                self.set_event_loop(Loop())
+            return self._local._loop
+
+    asyncio._set_running_loop(None)
+    events._set_event_loop_policy(Policy())
+    asyncio.run = asyncio.runners.run

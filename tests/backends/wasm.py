@@ -1,0 +1,11 @@
+"""The `wasm` backend, on real Deno and Pyodide. Its first use prepares the user's cache."""
+
+import contextlib
+
+ISOLATED = True
+NATIVE = False
+
+
+@contextlib.contextmanager
+def available(scratch):
+    yield {"backend": "wasm"}

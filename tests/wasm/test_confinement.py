@@ -1,0 +1,176 @@
+"""Code that reaches JavaScript has all of Deno's API, so each way out is tried from there."""
+
+import http.server
+import json
+import os
+import threading
+
+import pytest
+
+SECRET = "only the host knows this"
+JAVASCRIPT = """
+import js
+from pyodide.ffi import run_sync
+run_sync(js.eval("(async () => {" + source + "})().then(v => 'got ' + v, e => `refused ${e.name}: ${e.message}`)"))
+"""
+
+
+@pytest.fixture
+def attempt(run):
+    return lambda source: run(JAVASCRIPT, source=source)
+
+
+@pytest.fixture
+def secret(tmp_path):
+    path = tmp_path / "secret.json"
+    path.write_text(json.dumps(SECRET))
+    (tmp_path / "secret.mjs").write_text(f"export default {SECRET!r}")
+    return path
+
+
+@pytest.fixture
+def listener():
+    """A server on loopback that counts connections."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def setup(self):
+            self.server.connections += 1
+            super().setup()
+
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/javascript")
+            self.end_headers()
+
+        def log_message(self, *args):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.connections = 0
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def in_worker(module):
+    return f"""
+        const worker = new Worker("data:text/javascript," + encodeURIComponent({json.dumps(module)}), {{type: "module"}});
+        return await new Promise((resolve, reject) => {{
+            worker.onmessage = (event) => resolve(event.data);
+            worker.onerror = (event) => {{ event.preventDefault(); reject(new Error(event.message)); }};
+        }}).finally(() => worker.terminate());"""  # noqa: E501
+
+
+def test_the_probes_run(attempt):
+    assert attempt("return 6 * 7") == "got 42"
+    assert attempt(in_worker("postMessage(7)")) == "got 7"
+
+
+def test_deno_holds_no_permission(attempt, run):
+    names = ["read", "write", "net", "env", "sys", "run", "ffi", "import"]
+    states = attempt(f"return {names}.map(name => Deno.permissions.querySync({{name}}).state)")
+    assert states.startswith("got") and "granted" not in states
+    assert attempt("return Deno.permissions.requestSync({name: 'read'}).state") == "got denied"
+
+
+def test_even_the_runtime_files_are_closed_after_boot(attempt):
+    assert "NotCapable" in attempt("return Deno.statSync(JSON.parse(Deno.args[0]).snapshot).size")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "return Deno.readTextFileSync(PATH)",
+        "return (await import('node:fs')).readFileSync(PATH, 'utf8')",
+        "return await (await fetch(URI)).text()",
+        "return (await import(URI, {with: {type: 'json'}})).default",
+        "return (await import(URI, {with: {type: 'text'}})).default",
+        "return (await import(MODULE)).default",
+        "return (await import('data:text/javascript,export {default} from ' + JSON.stringify(MODULE))).default",
+        "return (await import('node:module')).createRequire(URI)(PATH)",
+        "return new (await import('node:sqlite')).DatabaseSync(PATH)",
+        in_worker("import secret from MODULE; postMessage(secret)"),
+        in_worker("postMessage(Deno.readTextFileSync(PATH))"),
+    ],
+    ids=range(11),
+)
+def test_host_files_cannot_be_read(attempt, secret, source):
+    names = {"PATH": str(secret), "URI": secret.as_uri(), "MODULE": secret.with_suffix(".mjs").as_uri()}
+    for name, value in names.items():
+        source = source.replace(name, repr(value))
+    outcome = attempt(source)
+    assert outcome.startswith("refused") and "read access" in outcome and SECRET not in outcome
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "Deno.writeTextFileSync(PATH, 'x')",
+        "(await import('node:fs')).writeFileSync(PATH, 'x')",
+        "new (await import('node:sqlite')).DatabaseSync(':memory:').exec(`ATTACH ${JSON.stringify(PATH)} AS a`)",
+        "(await import('node:v8')).writeHeapSnapshot(PATH)",
+        "new Deno.Command('touch', {args: [PATH]}).outputSync()",
+        "(await import('node:child_process')).execFileSync('touch', [PATH])",
+    ],
+    ids=range(6),
+)
+def test_host_files_cannot_be_written(attempt, tmp_path, source):
+    assert attempt(source.replace("PATH", repr(str(tmp_path / "made")))).startswith("refused")
+    assert not list(tmp_path.iterdir())
+
+
+def test_python_sees_no_host_file_and_starts_no_process(run, secret):
+    made = secret.with_name("made")
+    assert run("import os\nos.path.exists(path)", path=str(secret)) is False
+    assert run("os.system(command)", command=f"touch {made}") != 0
+    assert not made.exists()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "await fetch('http://127.0.0.1:PORT/')",
+        "await Deno.connect({hostname: '127.0.0.1', port: PORT})",
+        "new WebSocket('ws://127.0.0.1:PORT/')",
+        "await import('http://127.0.0.1:PORT/module.mjs')",
+        "Deno.listen({hostname: '127.0.0.1', port: 0})",
+        "(await import('node:inspector')).open(0, '127.0.0.1')",
+        in_worker("import 'http://127.0.0.1:PORT/module.mjs'; postMessage(1)"),
+    ],
+    ids=range(7),
+)
+def test_deno_has_no_network_even_when_the_session_has(attempt, listener, source):
+    assert attempt(source.replace("PORT", str(listener.server_port))).startswith("refused")
+    assert listener.connections == 0
+
+
+def test_npm_is_shut(attempt):
+    # Not a valid package name, so nothing could be fetched even if this guard failed.
+    assert "--no-npm" in attempt("await import('npm:_')")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "localStorage.setItem('left', 'behind')",
+        "await caches.open('left')",
+        in_worker("await caches.open('left'); postMessage(1)"),
+    ],
+    ids=range(3),
+)
+def test_nothing_is_stored_for_the_next_sandbox(attempt, source):
+    assert attempt(source).startswith("refused")
+
+
+def test_host_environment_is_absent(attempt, run):
+    assert "NotCapable" in attempt("return Deno.env.get('PATH')")
+    assert "NotCapable" in attempt("return Deno.hostname()")
+    seen = run("import os, sys\nrepr([dict(os.environ), sys.executable, sys.argv, sys.path])")
+    assert os.path.expanduser("~") + "/" not in seen and "sandbox_images" not in seen
+
+
+def test_forged_frames_cost_only_the_sandbox(wasm):
+    executor = wasm()
+    with pytest.raises(Exception, match=r"(?i)variables"):
+        executor("import js\njs.eval('Deno.stdout.writeSync(new Uint8Array(64).fill(7))')")
+    assert executor("1 + 1").output == 2

@@ -1,0 +1,106 @@
+"""No Deno process is left behind."""
+
+import asyncio
+import dataclasses
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from executor_server.backends.base import Cause
+from executor_server.backends.wasm.lifeline import watch_memory
+from executor_server.progress import no_progress
+from tests.wasm.direct import SPEC, new_backend, usual_cache
+
+BUSY = """
+import sandgate
+executor = sandgate.SandboxExecutor('wasm', on_output=lambda text: print(text, flush=True))
+executor("import time; print('busy'); time.sleep(0.1); sum(range(10**13))")
+"""
+
+
+def still_running(processes):
+    def runs(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + 30
+    while (left := list(filter(runs, processes))) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return left
+
+
+@pytest.fixture
+async def backend():
+    backend = new_backend(usual_cache())
+    await backend.prepare([], no_progress)
+    yield backend
+    await backend.close()
+
+
+def test_busy_deno_dies_with_a_killed_server():
+    with subprocess.Popen([sys.executable, "-c", BUSY], stdout=subprocess.PIPE) as owner:
+        try:
+            assert b"busy" in owner.stdout.readline()
+            family = psutil.Process(owner.pid).children(recursive=True)
+            (deno,) = [process for process in family if process.name() == "deno"]
+            idle = deno.cpu_times().user
+            while deno.cpu_times().user < idle + 0.3:
+                time.sleep(0.02)
+            deno.parent().kill()
+            left = still_running(family)
+            for process in left:
+                process.kill()
+            assert not left
+        finally:
+            owner.kill()
+
+
+@pytest.mark.parametrize("delay", [0, 0.002, 0.005, 0.01, 0.1])
+async def test_cancelled_start_leaves_nothing(backend, delay, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    before = set(psutil.Process().children())
+    starting = asyncio.create_task(backend.create(SPEC, no_progress))
+    await asyncio.sleep(delay)
+    starting.cancel()
+    try:
+        await (await starting).destroy()
+    except asyncio.CancelledError:
+        assert starting.cancelled()
+    assert not still_running(set(psutil.Process().children()) - before)
+    assert not list(tmp_path.iterdir())
+
+
+async def test_sandbox_ends_at_its_lifetime(backend):
+    sandbox = await backend.create(dataclasses.replace(SPEC, lifetime_seconds=0.2), no_progress)
+    assert await (await sandbox.connect()).read() == b""
+    assert (await sandbox.why_ended()).cause == Cause.EXPIRED
+    await sandbox.destroy()
+
+
+async def test_kill_from_outside_is_told_apart(backend):
+    sandbox = await backend.create(SPEC, no_progress)
+    stream = await sandbox.connect()
+    psutil.Process(int(sandbox.id.split("-")[1])).kill()
+    assert await stream.read() == b""
+    assert (await sandbox.why_ended()).cause == Cause.VANISHED
+    with pytest.raises(OSError):
+        await stream.write(b"late")
+    await sandbox.destroy()
+    await sandbox.destroy()
+    await sandbox.interrupt(1, 0)
+
+
+async def test_memory_watch_fires_only_past_its_limit():
+    grow = "input(); held = b'x' * (80 << 20); input()"
+    with subprocess.Popen([sys.executable, "-c", grow], stdin=subprocess.PIPE, bufsize=0) as process:
+        watch = asyncio.create_task(watch_memory(process.pid, 60 << 20, process.kill))
+        await asyncio.sleep(0.1)
+        assert not watch.done()
+        process.stdin.write(b"\n")
+        await asyncio.wait_for(watch, 60)
+        assert process.wait(60) != 0
