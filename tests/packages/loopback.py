@@ -12,6 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from packaging.utils import canonicalize_name
 
 WASM_TAG = "cp314-cp314-pyemscripten_2026_0_wasm32"
+# The smallest shared library that Emscripten loads: a Wasm header, and a section that asks for no memory.
+EMPTY_LIBRARY = b"\0asm\1\0\0\0" + b"\0\x0f\x08dylink.0" + b"\1\4\0\0\0\0"
 
 
 def zipped(files):
@@ -142,7 +144,7 @@ class Mirror(Site):
         return self._add(name, version, depends, *wheel, "package")
 
     def add_library(self, name, version, depends=()):
-        data = zipped({f"{name}.so": name})
+        data = zipped({f"{name}.so": EMPTY_LIBRARY})
         return self._add(name, version, depends, f"{name}-{version}.zip", data, "shared_library")
 
     def _add(self, name, version, depends, filename, data, package_type):
