@@ -43,5 +43,5 @@ class SessionRecord:
             fields["packages"] = tuple(fields["packages"])
             fields["labels"] = tuple((key, value) for key, value in fields["labels"])
             return cls(**fields)
-        except (zlib.error, KeyError, TypeError) as error:
+        except (zlib.error, KeyError, TypeError, ValueError) as error:
             raise ValueError("a damaged session record") from error

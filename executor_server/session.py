@@ -107,10 +107,11 @@ class Session:
         self.tools, self.last_step = frozenset(), 0
 
     @contextlib.asynccontextmanager
-    async def use(self, generation: int = 0) -> AsyncIterator[Guest]:
-        self._check_free()
+    async def use(self, generation: int = 0, *, beside_tool: bool = False) -> AsyncIterator[Guest]:
+        """With `beside_tool`, a step that waits for its client's tool does not stand in the way."""
+        self._check_free(beside_tool)
         async with self._lock:
-            guest = await self._ready_guest(generation)
+            guest = await self._ready_guest(generation, beside_tool)
             try:
                 yield guest
             except (GuestFault, Disconnected) as error:
@@ -156,7 +157,8 @@ class Session:
         return True
 
     async def install(self, requirements: Sequence[str], progress: Progress) -> None:
-        async with self.use() as guest:
+        # A tool's result can need a package that the sandbox lacks.
+        async with self.use(beside_tool=True) as guest:
             # The older ones take part, so that the new cannot break them; a repeated name is replaced.
             names = {requirement_name(requirement) for requirement in requirements}
             kept = [old for old in self.record.packages if requirement_name(old) not in names]
@@ -205,23 +207,23 @@ class Session:
 
         self._claiming = spawn(claim(self.guest, self._claiming))
 
-    def _check_free(self) -> None:
+    def _check_free(self, beside_tool: bool) -> None:
         if self.refusal is not None:
             raise self.refusal
-        if self.running:
+        if self.step is not None and self.running and not (beside_tool and self.step.waits_for_client):
             message = f"Step {self.last_step} of this session is running. Wait for it, or interrupt it."
             raise ServiceError(Reason.SESSION_BUSY, message)
 
-    async def _ready_guest(self, generation: int) -> Guest:
+    async def _ready_guest(self, generation: int, beside_tool: bool) -> Guest:
         if self.guest is not None:
             await self.guest.settle()
-        self._check_free()
+        self._check_free(beside_tool)
         if generation not in (0, self.record.generation):
             raise self._replaced()
         if self.guest is None:
             starting = self._replace()
             await asyncio.wait([starting])
-            self._check_free()
+            self._check_free(beside_tool)
             starting.result()
         if self.guest is None:
             raise self._replaced()

@@ -74,6 +74,10 @@ class StepRun:
     def running(self) -> bool:
         return self.result is None
 
+    @property
+    def waits_for_client(self) -> bool:
+        return bool(self._waiting)
+
     def stop(self, why: outcomes.Stop) -> None:
         if self.running and self._stop is None:
             self._stop = why

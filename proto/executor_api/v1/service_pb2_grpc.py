@@ -326,7 +326,7 @@ class ExecutorServiceServicer(object):
 
     def InstallPackages(self, request, context):
         """Resolves packages on the server and places them in the sandbox, which needs no network. Later
-        generations get them too.
+        generations get them too. It also works while a step waits for a ToolReply.
         FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message names the package.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

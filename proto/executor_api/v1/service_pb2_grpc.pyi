@@ -187,7 +187,7 @@ class ExecutorServiceStub:
         executor_api.v1.session_pb2.InstallPackagesResponse,
     ]
     """Resolves packages on the server and places them in the sandbox, which needs no network. Later
-    generations get them too.
+    generations get them too. It also works while a step waits for a ToolReply.
       FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message names the package.
     """
 
@@ -363,7 +363,7 @@ class ExecutorServiceAsyncStub:
         executor_api.v1.session_pb2.InstallPackagesResponse,
     ]
     """Resolves packages on the server and places them in the sandbox, which needs no network. Later
-    generations get them too.
+    generations get them too. It also works while a step waits for a ToolReply.
       FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message names the package.
     """
 
@@ -573,7 +573,7 @@ class ExecutorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[executor_api.v1.session_pb2.InstallPackagesResponse, collections.abc.Awaitable[executor_api.v1.session_pb2.InstallPackagesResponse]]:
         """Resolves packages on the server and places them in the sandbox, which needs no network. Later
-        generations get them too.
+        generations get them too. It also works while a step waits for a ToolReply.
           FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message names the package.
         """
 

@@ -1,0 +1,103 @@
+"""Logs, metrics and traces, read as their collectors would read them."""
+
+import http.server
+import json
+import socket
+import threading
+import urllib.request
+
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from prometheus_client.parser import text_string_to_metric_families
+
+from executor_api.v1.namespace_pb2 import Tool
+from executor_server.tokens import TokenFile
+from tests.server.wire import PROCESS, Wire, refused
+
+TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
+FORGERY = '"}\n{"event": "forged"}\x1b[2J\u2028'
+
+
+@pytest.fixture
+def collector():
+    bodies = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            bodies.append(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(200 if self.path == "/v1/traces" else 404)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", bodies
+        server.shutdown()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def test_all_three_tell_what_happened_and_hold_no_secret(serve, collector):
+    (endpoint, bodies), metrics = collector, f"127.0.0.1:{free_port()}"
+    telemetry = f'[telemetry]\nmetrics_address = "{metrics}"\notlp_endpoint = "{endpoint}"'
+    server = serve(f'tokens_file = "t"\n{telemetry}\n{PROCESS}')
+    token = TokenFile(server.folder / "t").add("red", admin=False, note="")[1]
+    wire = Wire(server.address, token)
+    session = wire.create(labels={"note": FORGERY})
+    wire.send_tools(session, Tool(name="look_up"))
+    stream = wire.attach(session).step("print(look_up('SECRET'))", traceparent=f"00-{TRACE}-{PARENT}-01")
+    call = stream.until("tool_call")
+    assert stream.reply(call, "SECRET").until("result").logs == "SECRET\n"
+    wire.run(session, "class SECRET(Exception): pass\nraise SECRET('SECRET')")
+    wire.run(session, "import os\nos._exit(1)")
+    with refused("PROFILE_NOT_FOUND"):
+        wire.create(profile="SECRET")
+    scraped = urllib.request.urlopen(f"http://{metrics}/metrics", timeout=30).read().decode()
+    wire.delete(session)
+    server.stop()
+
+    samples = {
+        (sample.name, *sorted(sample.labels.values())): sample.value
+        for family in text_string_to_metric_families(scraped)
+        for sample in family.samples
+    }
+    assert samples["sandgate_sessions", "process", "red"] == 1
+    assert samples["sandgate_session_start_seconds_count", "cold", "process"] == 1
+    for outcome in ("ok", "exception"):
+        assert samples["sandgate_step_seconds_count", outcome, "process"] == 1
+    assert samples["sandgate_sandboxes_lost_total", "crashed", "process"] == 1
+    assert samples["sandgate_sessions_refused_total", "profile_not_found", "red"] == 1
+    assert samples["sandgate_tool_calls_total", "red"] == 1
+    assert samples["sandgate_sandbox_seconds_total", "process", "red"] > 0
+
+    spans = [
+        span
+        for body in bodies
+        for resource in ExportTraceServiceRequest.FromString(body).resource_spans
+        for span in resource.scope_spans[0].spans
+        if span.trace_id.hex() == TRACE
+    ]
+    tool, step = spans
+    assert (step.name, step.parent_span_id.hex()) == ("sandgate.step", PARENT)
+    assert (tool.name, tool.parent_span_id) == ("sandgate.tool", step.span_id)
+    assert call.traceparent.startswith(f"00-{TRACE}-{tool.span_id.hex()}")
+
+    audit = [line for line in map(json.loads, server.log.splitlines()) if "event" in line]
+    assert [line.get("outcome") or line["event"] for line in audit] == [
+        *("session_started", "ok", "exception", "sandbox_lost"),
+        *("sandbox_lost", "session_refused", "session_ended"),
+    ]
+    assert {line["tenant"] for line in audit} == {"red"}
+    assert audit[0]["labels"] == {"note": FORGERY} and "\x1b" not in server.log
+
+    for record in (scraped.encode(), b"".join(bodies), server.log.encode()):
+        assert b"secret" not in record.lower() and token.encode() not in record
+
+
+def test_code_is_logged_on_request(serve):
+    server = serve(f"telemetry.log_code = true\n{PROCESS}")
+    wire = Wire(server.address)
+    wire.run(wire.create(), "x = 'a'\ny = 2")
+    assert json.loads(server.log.splitlines()[-1])["code"] == "x = 'a'\ny = 2"
