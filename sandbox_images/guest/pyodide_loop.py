@@ -7,8 +7,9 @@ lands in one of its callbacks ends the process.
 from __future__ import annotations
 
 import asyncio
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 
@@ -49,6 +50,15 @@ class Loop(asyncio.BaseEventLoop):
         pass
 
 
+def _run_sync(awaitable: Awaitable[Any]) -> Any:
+    """Pyodide's own would wait for JavaScript's loop to turn ours, and so end the process."""
+    loop = Loop()
+    try:
+        return loop.run_until_complete(awaitable)
+    finally:
+        loop.close()
+
+
 def install() -> None:
     events: Any = asyncio.events
 
@@ -64,3 +74,4 @@ def install() -> None:
     asyncio._set_running_loop(None)
     events._set_event_loop_policy(Policy())
     asyncio.run = asyncio.runners.run
+    vars(sys.modules["pyodide.ffi"])["run_sync"] = _run_sync

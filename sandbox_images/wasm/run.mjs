@@ -8,7 +8,9 @@ const pyodide = await boot();
 const bridge = makeBridge(pyodide, job.flag);
 limitMemory(pyodide, job.memoryBytes);
 // The packs and the flag stay open, and are all that is needed from here on.
-if (!job.keepRead) Deno.permissions.revokeSync({ name: "read" });
+if (!job.readsEverything) {
+  for (const path of job.granted) Deno.permissions.revokeSync({ name: "read", path });
+}
 const { serve } = pyodide.pyimport("sandgate_guest.pyodide_main");
 try {
   // A promising call runs on a stack of V8's own, which unlike the system's is as large as we ask.

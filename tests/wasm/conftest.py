@@ -24,7 +24,8 @@ def run():
     """Run code in a sandbox that the module shares, and return its value."""
     from sandgate import SandboxExecutor
 
-    with SandboxExecutor("wasm") as executor:
+    # With less, the memory limit could stop a probe before the guard that it is aimed at.
+    with SandboxExecutor("wasm", memory_mb=4096) as executor:
 
         def run(code, **variables):
             executor.send_variables(variables)

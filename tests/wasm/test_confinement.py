@@ -1,17 +1,22 @@
 """Code that reaches JavaScript has all of Deno's API, so each way out is tried from there."""
 
+# ruff: noqa: E501
+
 import http.server
 import json
 import os
+import re
 import threading
 
 import pytest
 
 SECRET = "only the host knows this"
 JAVASCRIPT = """
-import js
-from pyodide.ffi import run_sync
-run_sync(js.eval("(async () => {" + source + "})().then(v => 'got ' + v, e => `refused ${e.name}: ${e.message}`)"))
+import asyncio, js
+from _pyodide_core import run_sync
+from pyodide.webloop import WebLoop
+asyncio._set_running_loop(WebLoop())  # the guest's own loop never lets JavaScript's turn
+outcome = run_sync(js.eval("(async () => {" + source + "})().then(v => 'got ' + v, e => `refused ${e.name}: ${e.message}`)"))
 """
 
 
@@ -58,7 +63,7 @@ def in_worker(module):
         return await new Promise((resolve, reject) => {{
             worker.onmessage = (event) => resolve(event.data);
             worker.onerror = (event) => {{ event.preventDefault(); reject(new Error(event.message)); }};
-        }}).finally(() => worker.terminate());"""  # noqa: E501
+        }}).finally(() => worker.terminate());"""
 
 
 def test_the_probes_run(attempt):
@@ -97,7 +102,7 @@ def test_even_the_runtime_files_are_closed_after_boot(attempt):
 def test_host_files_cannot_be_read(attempt, secret, source):
     names = {"PATH": str(secret), "URI": secret.as_uri(), "MODULE": secret.with_suffix(".mjs").as_uri()}
     for name, value in names.items():
-        source = source.replace(name, repr(value))
+        source = repr(value).join(re.split(rf"\b{name}\b", source))
     outcome = attempt(source)
     assert outcome.startswith("refused") and "read access" in outcome and SECRET not in outcome
 
@@ -139,9 +144,39 @@ def test_python_sees_no_host_file_and_starts_no_process(run, secret):
     ],
     ids=range(7),
 )
-def test_deno_has_no_network_even_when_the_session_has(attempt, listener, source):
+def test_deno_has_no_network(attempt, listener, source):
     assert attempt(source.replace("PORT", str(listener.server_port))).startswith("refused")
     assert listener.connections == 0
+
+
+def test_session_with_a_network_still_gives_deno_none(wasm, listener):
+    port = listener.server_port
+    executor = wasm(network=[f"127.0.0.1:{port}"])
+    executor.send_variables({"source": f"await fetch('http://127.0.0.1:{port}/')"})
+    assert "NotCapable" in executor(JAVASCRIPT).output
+    assert listener.connections == 0
+    assert (
+        executor(f"import urllib.request\nurllib.request.urlopen('http://127.0.0.1:{port}/').status").output
+        == 200
+    )
+
+
+def test_operator_can_grant_one_folder(serve, secret, tmp_path):
+    from sandgate import SandboxExecutor
+
+    (tmp_path / "granted").mkdir()
+    (tmp_path / "granted" / "note").write_text("hello")
+    server = serve(
+        f"""[profiles.wasm]
+        backend = "wasm"
+        settings.deno_permissions = ["allow-read={tmp_path / "granted"}"]"""
+    )
+    with SandboxExecutor("wasm", server=server.address) as executor:
+        executor("import js\nread = js.Deno.readTextFileSync")
+        assert executor(f"read({str(tmp_path / 'granted' / 'note')!r})").output == "hello"
+        for path in (repr(str(secret)), "js.JSON.parse(js.Deno.args[0]).snapshot"):
+            with pytest.raises(Exception, match="NotCapable"):
+                executor(f"read({path})")
 
 
 def test_npm_is_shut(attempt):

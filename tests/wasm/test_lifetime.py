@@ -35,11 +35,11 @@ def still_running(processes):
 
 
 @pytest.fixture
-async def backend():
-    backend = new_backend(usual_cache())
-    await backend.prepare([], no_progress)
-    yield backend
-    await backend.close()
+async def prepared():
+    prepared = new_backend(usual_cache())
+    await prepared.prepare([], no_progress)
+    yield prepared
+    await prepared.close()
 
 
 def test_busy_deno_dies_with_a_killed_server():
@@ -61,10 +61,10 @@ def test_busy_deno_dies_with_a_killed_server():
 
 
 @pytest.mark.parametrize("delay", [0, 0.002, 0.005, 0.01, 0.1])
-async def test_cancelled_start_leaves_nothing(backend, delay, tmp_path, monkeypatch):
+async def test_cancelled_start_leaves_nothing(prepared, delay, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     before = set(psutil.Process().children())
-    starting = asyncio.create_task(backend.create(SPEC, no_progress))
+    starting = asyncio.create_task(prepared.create(SPEC, no_progress))
     await asyncio.sleep(delay)
     starting.cancel()
     try:
@@ -75,15 +75,15 @@ async def test_cancelled_start_leaves_nothing(backend, delay, tmp_path, monkeypa
     assert not list(tmp_path.iterdir())
 
 
-async def test_sandbox_ends_at_its_lifetime(backend):
-    sandbox = await backend.create(dataclasses.replace(SPEC, lifetime_seconds=0.2), no_progress)
+async def test_sandbox_ends_at_its_lifetime(prepared):
+    sandbox = await prepared.create(dataclasses.replace(SPEC, lifetime_seconds=0.2), no_progress)
     assert await (await sandbox.connect()).read() == b""
     assert (await sandbox.why_ended()).cause == Cause.EXPIRED
     await sandbox.destroy()
 
 
-async def test_kill_from_outside_is_told_apart(backend):
-    sandbox = await backend.create(SPEC, no_progress)
+async def test_kill_from_outside_is_told_apart(prepared):
+    sandbox = await prepared.create(SPEC, no_progress)
     stream = await sandbox.connect()
     psutil.Process(int(sandbox.id.split("-")[1])).kill()
     assert await stream.read() == b""

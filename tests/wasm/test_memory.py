@@ -44,9 +44,7 @@ def test_files_and_heap_share_the_limit_and_deleting_gives_it_back(small):
 
 def test_small_files_and_deleted_open_ones_count(small):
     with pytest.raises(AgentError, match="No space"):
-        small(
-            "for n in range(1000):\n    f = open(f'f{n}', 'wb', 0)\n    f.write(bytes(1 << 20))\n    f.close()"
-        )
+        small("for n in range(1000):\n    with open(f'f{n}', 'wb', 0) as f: f.write(bytes(1 << 20))")
     small("for name in os.listdir(): os.remove(name)")
     assert small("held = open('a', 'wb')\nheld.truncate(70 << 20)\nos.remove('a')\nfill('b')").output < 40
 

@@ -112,7 +112,7 @@ def test_host_zone_and_language_stay_out(monkeypatch):
         "import functools\n@functools.cache\ndef f(n): return f(n + 1)\nf(0)",
         "class A:\n    def __getattr__(self, name): return self.other\nA().x",
         "import json\njson.loads('[' * 1_000_000)",
-        "x = []\nfor _ in range(200_000): x = [x]\nrepr(x)",
+        "x = []\nfor _ in range(700_000): x = [x]\nx == x[0]",
         "import functools, sys\nsys.setrecursionlimit(10**6)\n@functools.cache\ndef f(n): return f(n + 1)\n"
         "try: f(0)\nfinally: sys.setrecursionlimit(1000)",
     ],

@@ -106,15 +106,16 @@ class DenoProcess:
         on_stderr: Callable[[bytes], None] = lambda _: None,
     ) -> DenoProcess:
         """Run one of the programs in sandbox_images/wasm, with none of the host's environment."""
-        # Deno splits the list at commas, and reads two as one that is part of a path.
-        read = "--allow-read=" + ",".join(str(path).replace(",", ",,") for path in readable)
+        # Deno's list of paths has no escape for a comma, so a folder above stands in for such a path.
+        granted = [next(str(up) for up in (path, *path.parents) if "," not in str(up)) for path in readable]
+        read = "--allow-read=" + ",".join(granted)
         flags = [*_CONFINEMENT, read, *permissions, "--v8-flags=" + ",".join(_V8_FLAGS)]
         # localStorage and the Cache API write under DENO_DIR with no permission. Nothing can be
         # created below a file, which shuts both.
         env = {"DENO_DIR": str(deno / "none"), "TZ": "UTC", "LANG": "C"}
         if root := os.environ.get("SYSTEMROOT"):
             env["SYSTEMROOT"] = root  # Windows cannot load its own libraries without it
-        command = [deno, "run", *flags, PROGRAMS / program, json.dumps(job)]
+        command = [deno, "run", *flags, PROGRAMS / program, json.dumps({**job, "granted": granted})]
         return await cls.start(command, env, cwd=Path(deno.anchor), stdout=stdout, on_stderr=on_stderr)
 
     @property

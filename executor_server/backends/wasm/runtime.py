@@ -69,7 +69,7 @@ class Runtime:
         async def pack(wheel: Wheel, out: Path) -> None:
             try:
                 activity = f"Compiling {wheel.name} {wheel.version}"
-                await self._pack(wheel.path, wheel.kind, self.job(), out, activity, progress)
+                await self._pack(wheel.path.absolute(), wheel.kind, self.job(), out, activity, progress)
             except ServiceError as error:
                 raise ServiceError(Reason.PACKAGE_UNAVAILABLE, error.message, package=wheel.name) from error
 
@@ -155,7 +155,7 @@ class Runtime:
         activity: str,
         progress: Progress,
     ) -> None:
-        archive, packer = archive.absolute(), PROGRAMS / "packer.py"
+        packer = PROGRAMS / "packer.py"
         job = {**base, "archive": str(archive), "kind": kind, "packer": str(packer)}
         await self._run("pack.mjs", job, [archive, packer], b"", out, activity, progress)
 

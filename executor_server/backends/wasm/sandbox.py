@@ -75,7 +75,7 @@ class WasmSandbox(Sandbox):
             **runtime.sandbox_job(packs),
             "flag": str(flag_path),
             "memoryBytes": spec.memory_mb * _MIB,
-            "keepRead": any(permission.startswith("--allow-read") for permission in permissions),
+            "readsEverything": "--allow-read" in permissions,
         }
         sandbox = None
         try:
@@ -155,9 +155,7 @@ class WasmSandbox(Sandbox):
         self._watch = asyncio.create_task(watch_memory(pid, limit, lambda: self._end(self._out_of_memory())))
 
     def _out_of_memory(self) -> Ending:
-        return Ending(
-            Cause.OUT_OF_MEMORY, f"The sandbox ran out of memory (limit {self._spec.memory_mb} MB)."
-        )
+        return Ending(Cause.OUT_OF_MEMORY, "The sandbox ran out of memory.")
 
     def _end(self, ending: Ending) -> None:
         self._ending = self._ending or ending
