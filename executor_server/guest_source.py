@@ -22,7 +22,7 @@ def modules() -> dict[str, str]:
 
 @functools.cache
 def boot_source() -> str:
-    """The loader. Under a name other than `__main__` it only defines `install(modules)` and `unpack(bundle)`."""
+    """The loader. Unless run as `__main__`, it only defines `install(modules)` and `unpack(bundle)`."""
     return (resources.files("sandbox_images") / "guest" / "boot.py").read_text(encoding="utf-8")
 
 

@@ -48,6 +48,15 @@ class Loader:
             exec(spec.loader.get_code(name), vars(sys.modules[name]))
         copy = [sys.modules.pop(name) for name in names][-1]
         sys.modules.update(shared)
+        parse = copy.JSONDecoder.raw_decode
+
+        def raw_decode(decoder: "Any", text: str, idx: int = 0) -> "Any":
+            try:
+                return parse(decoder, text, idx)
+            except SystemError:  # Python 3.10 and 3.11 look for the error's class in sys.modules.
+                raise ValueError("malformed JSON") from None
+
+        copy.JSONDecoder.raw_decode = raw_decode
         return copy
 
     def _import(

@@ -87,6 +87,10 @@ class Guest:
             self._at_once[header["op"]](header, payload)
         elif "id" in header:
             job = Job(header, payload, self.link.epoch)
+            if header["op"] in ("install", "installed") and self.link.step:
+                # A tool's result may need a package, and the step waits for that result.
+                self.driver.run_aside(lambda: self._work_aside(job))
+                return
             if header["op"] == "run":
                 with self.link.lock:
                     self.link.slots.release(self._result_slot())
@@ -96,7 +100,7 @@ class Guest:
             self.driver.job_arrived()
 
     def _result_slot(self) -> int | None:
-        return self._outcome[0].get("value", {}).get("slot") if self._outcome else None  # type: ignore[no-any-return]
+        return self._outcome[0].get("value", {}).get("slot") if self._outcome else None
 
     def _open(self, header: Header, _: bytes) -> None:
         first = not self.link.epoch
@@ -168,6 +172,14 @@ class Guest:
                     self._outcome = reply
                 self._reply(job, *reply)
 
+    def _work_aside(self, job: Job) -> None:
+        try:
+            reply = getattr(self, f"_serve_{job.header['op']}")(job.header, job.payload) or ({}, b"")
+        except Exception as error:
+            reply = {"error": self._explain(error)}, b""
+        with self.link.lock:
+            self._reply(job, *reply)
+
     def _reply(self, job: Job, fields: Header, payload: bytes) -> None:
         if job.epoch == self.link.epoch:
             self.driver.send(pack({"re": job.id, **fields}, payload))
@@ -180,7 +192,7 @@ class Guest:
             if self._files is None:
                 from .files import Files
 
-                self._files = Files(self.environment.workspace)
+                self._files = Files(self.environment)
             return self.interrupts.allow(self._files.serve, job.header, job.payload)
         serve = getattr(self, f"_serve_{op}", None)
         if serve is None:

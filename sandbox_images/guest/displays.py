@@ -43,12 +43,16 @@ def display(link: Link, objects: Iterable[Any]) -> None:
             print(shown)
 
 
+def _is_a(value: object, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
 def _picture(shown: Any) -> tuple[str, bytes] | None:
     file = io.BytesIO()
-    if isinstance(shown, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
+    if _is_a(shown, "matplotlib.figure", "Figure"):
         shown.savefig(file, format="png", bbox_inches="tight")
         return "image/png", file.getvalue()
-    if isinstance(shown, getattr(sys.modules.get("PIL.Image"), "Image", ())):
+    if _is_a(shown, "PIL.Image", "Image"):
         if shown.mode not in _PNG_MODES:
             shown = shown.convert("RGBA" if shown.mode in ("PA", "RGBa") else "RGB")
         shown.save(file, "PNG")
@@ -67,7 +71,7 @@ def _picture(shown: Any) -> tuple[str, bytes] | None:
 
 
 def patch(link: Link, module: Any) -> None:
-    """Reroute a library that has just been imported. Code may pick any matplotlib backend and still be shown."""
+    """Reroute a library that was just imported. Patching `show` works under any matplotlib backend."""
 
     def show(shown: Any, *args: Any, **kwargs: Any) -> None:
         display(link, [shown])

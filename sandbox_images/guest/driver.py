@@ -4,6 +4,8 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from .interrupts import Job
     from .link import Call
 
@@ -26,6 +28,10 @@ class Driver:
 
     def job_arrived(self) -> None:
         """Have the main thread call `Guest.work`."""
+
+    def run_aside(self, work: Callable[[], None]) -> None:
+        """Do slow work for the server while a step is running."""
+        work()
 
     def wake(self) -> None:
         """Have the main thread call `Interrupts.deliver`, whatever it is running."""

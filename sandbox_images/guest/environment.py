@@ -44,6 +44,7 @@ class Environment:
         # Each is given the folder of packages and the shared objects that are new in it.
         self.after_install: list[Callable[[str, list[str]], None]] = []
         self._prefix = ""
+        self._later = {self.workspace}
         # The workspace comes last, so that a file named random.py cannot break every library.
         sys.path[:] = [
             *(entry for entry in sys.path if entry not in ("", self.workspace)),
@@ -63,14 +64,13 @@ class Environment:
             self.add_packages(path)
 
     def add_packages(self, folder: str) -> None:
-        """Put a folder of packages after the standard library and ahead of the image's own packages."""
+        """Put a folder of packages after the standard library and ahead of all other packages."""
         if folder not in sys.path:
             ends = [
-                place
-                for place, entry in enumerate(sys.path)
-                if "-packages" in entry or entry == self.workspace
+                place for place, entry in enumerate(sys.path) if "-packages" in entry or entry in self._later
             ]
             sys.path.insert(ends[0] if ends else len(sys.path), folder)
+            self._later.add(folder)
             for variable, entry in (("PYTHONPATH", folder), ("PATH", os.path.join(folder, "bin"))):
                 rest = os.environ.get(variable, os.defpath if variable == "PATH" else "")
                 os.environ[variable] = entry + os.pathsep + rest if rest else entry
@@ -93,6 +93,19 @@ class Environment:
             else:
                 raise OSError("the sandbox has no writable folder outside its workspace, such as /tmp")
         return os.path.join(self._prefix, "site-packages")
+
+    def full_disk(self) -> str:
+        """Cause and remedy for ENOSPC, without a full stop."""
+        what = "The sandbox's disk is full"
+        for name, folder in (("The workspace", self.workspace), ("/tmp", "/tmp")):
+            try:
+                disk = os.statvfs(folder)
+            except (OSError, AttributeError):
+                continue
+            if self.threaded and disk.f_bavail * disk.f_frsize < 1 << 20:
+                what = f"{name} is full ({disk.f_blocks * disk.f_frsize >> 20} MB)"
+                break
+        return f"{what}. Delete files that are no longer needed, or write less"
 
     def installed(self) -> dict[str, str]:
         folders = [

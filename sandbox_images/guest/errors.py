@@ -12,7 +12,7 @@ class RequestError(Exception):
 
 
 class FinalAnswer(SystemExit):
-    """Unwinds the code once it has answered. As a SystemExit it ends a thread quietly and stops an event loop."""
+    """Unwinds code that has answered. As a SystemExit it ends a thread quietly and stops an event loop."""
 
 
 class StepEnded(SystemExit):

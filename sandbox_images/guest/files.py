@@ -18,13 +18,16 @@ if TYPE_CHECKING:
 
     from executor_api.framing import Frame, Header
 
+    from .environment import Environment
+
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 _PARTIAL = ".sandgate-partial-"
 
 
 class Files:
-    def __init__(self, workspace: str) -> None:
-        self._workspace = workspace
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._workspace = environment.workspace
         # The file being written: where it will go, and where it is until then.
         self._target = self._partial = ""
         self._lock = RLock()
@@ -37,7 +40,7 @@ class Files:
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or str(error)
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                reason = "the sandbox's disk is full. Delete files, or use a profile with more room"
+                reason = f"no space is left. {self._environment.full_disk()}"
             missing = verb != "write" and isinstance(error, FileNotFoundError)
             raise RequestError(
                 "not_found" if missing else "file", f"Cannot {verb} {given!r}: {reason}."

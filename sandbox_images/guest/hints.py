@@ -43,7 +43,7 @@ def _advice(error: BaseException, guest: Guest) -> str:
     environment = guest.environment
     if isinstance(error, MemoryError):
         limit = f" Its limit is {environment.memory_mb} MB." if environment.memory_mb else ""
-        return f"The sandbox ran out of memory.{limit} Variables are kept: `del` large ones, and work in smaller pieces."
+        return f"The sandbox ran out of memory.{limit} Variables are kept: `del` large ones, and use less."
     if isinstance(error, SystemExit):
         return "Exiting does not end the task. Let the code reach its end, or call final_answer(...)."
     if isinstance(error, ModuleNotFoundError) and error.name:
@@ -87,7 +87,7 @@ def _missing_name(text: str, guest: Guest) -> str:
 
 def _system_error(error: OSError, environment: Environment) -> str:
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return "The sandbox's disk is full. Delete files that are no longer needed, or write less."
+        return f"{environment.full_disk()}."
     if error.errno == errno.EROFS:
         return f"Write in the workspace, {environment.workspace}, or in /tmp."
     if not environment.threaded and error.errno in (errno.ENOSYS, errno.ENOTSUP):
@@ -96,7 +96,7 @@ def _system_error(error: OSError, environment: Environment) -> str:
         return "The sandbox's limit on threads and processes was reached. Use a small pool."
     if error.errno in _UNREACHABLE or type(error).__name__ == "gaierror":
         if not environment.network:
-            return "The sandbox has no network access, so retrying will not help. Use the tools and files you have."
+            return "The sandbox has no network access, so retrying will not help. Use the tools instead."
         if isinstance(environment.network, list):
             return f"The sandbox can reach only these hosts: {', '.join(environment.network[:_MAX_LISTED])}."
     return ""

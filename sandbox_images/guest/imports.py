@@ -72,6 +72,6 @@ class SecondLook:
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         for entry, finder in list(sys.path_importer_cache.items()):
-            if entry.startswith(cls.workspace) and hasattr(finder, "invalidate_caches"):
+            if entry.startswith(cls.workspace) and finder and hasattr(finder, "invalidate_caches"):
                 finder.invalidate_caches()
         return PathFinder.find_spec(name, path, target)

@@ -6,6 +6,7 @@ import builtins
 import math
 import re
 import sys
+from operator import is_
 
 from .imports import after_import
 
@@ -35,15 +36,29 @@ _mentions = re.compile(
 ).findall
 
 
+# Code has reasons to wrap these. Replacing any other builtin would break every library.
+_WRAPPABLE = ("print", "open", "input", "exit", "quit", "__import__")
+_builtins = {name: value for name, value in vars(builtins).items() if callable(value)}
+
+
 def create() -> dict[str, Any]:
     main = type(sys)("__main__")
     vars(main).update({name: getattr(math, name) for name in _MATH}, __builtins__=builtins)
     # The boot loader is the old `__main__`, and must outlive its place in sys.modules.
     sys.modules["__sandgate_boot__"] = sys.modules["__main__"]
     sys.modules["__main__"] = main
-    vars(builtins).update(input=_input, exit=sys.exit, quit=sys.exit)
+    _builtins.update(input=_input, exit=sys.exit, quit=sys.exit)
+    vars(builtins).update(_builtins)
     after_import("asyncio", _quieten_asyncio)
     return vars(main)
+
+
+def repair_builtins() -> None:
+    current = vars(builtins)
+    if not all(map(is_, _builtins.values(), map(current.get, _builtins))):
+        for name, original in _builtins.items():
+            if name not in _WRAPPABLE or not callable(current.get(name)):
+                current[name] = original
 
 
 def import_mentioned(source: str, namespace: dict[str, Any]) -> None:

@@ -116,7 +116,7 @@ def _has_children() -> bool:
 def _family() -> dict[int, tuple[int, int]]:
     """The parent and start time of each live process that descends from the guest."""
     me, everyone, family = getpid(), {}, {}
-    # An orphan keeps its session. That marks it as the guest's only if the guest or its init leads the session.
+    # An orphan keeps its session, which marks it as the guest's if the guest or its init leads that.
     session = os.getsid(0)
     has_init = getattr(sys.modules.get("__sandgate_boot__"), "has_init", False)
     owns_session = session == me or (has_init and session == 1)

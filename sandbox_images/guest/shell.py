@@ -49,7 +49,9 @@ def parse_with_commands(source: str, filename: str) -> Any:
             following += 1
         magic = command.split()[0].lstrip("%") if command[0] == "%" else ""
         if magic and magic not in (*_SHELL_MAGICS, *_IDLE_MAGICS, "cd", "conda"):
-            problem = f"{command.split()[0]} is an IPython magic, which this sandbox lacks. Write plain Python instead."
+            problem = (
+                f"{command.split()[0]} is an IPython magic, which this sandbox lacks. Write plain Python."
+            )
             raise SyntaxError(problem, (filename, place + 1, len(indent) + 1, lines[place]))
         lines[place] = f"{indent}{target or ''}{HOOKS}.command({command!r}, {bool(target)})"
     return parse("\n".join(lines), filename)

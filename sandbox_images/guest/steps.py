@@ -164,6 +164,7 @@ class Steps:
             self._guest.output.hurry()
             code = error.code if isinstance(error, SystemExit) else error
             os._exit(code if isinstance(code, int) else int(code is not None))
+        namespace.repair_builtins()
         if getrecursionlimit() < _MIN_RECURSION_LIMIT:
             setrecursionlimit(_MIN_RECURSION_LIMIT)
 
@@ -229,7 +230,7 @@ class Hooks:
         if self._guest.steps.answer is None or not self._guest.interrupts.on_main_thread():
             return
         error = exc_info()[1]
-        while error is not None and not _is_answer(error):
+        while isinstance(error, Exception):
             error = error.__context__
         if error is None:
             raise FinalAnswer

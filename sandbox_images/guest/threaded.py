@@ -45,7 +45,7 @@ _set_handler, _set_timer, _set_mask, _kill_thread = (
 
 
 class ThreadedDriver(Driver):
-    """Takes over the process: its descriptors 0 to 2, its signals and `__main__`. Make it on the main thread."""
+    """Takes over the process's descriptors 0 to 2, signals and `__main__`. Make it on the main thread."""
 
     threaded = True
 
@@ -202,6 +202,9 @@ class ThreadedDriver(Driver):
 
     def job_arrived(self) -> None:
         self._jobs.put(None)
+
+    def run_aside(self, work: Callable[[], None]) -> None:
+        start_new_thread(work, ())
 
     def wake(self) -> None:
         _kill_thread(self._main, _WAKE)

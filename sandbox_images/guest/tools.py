@@ -124,7 +124,7 @@ class Tools:
     def _require_step(self, name: str) -> None:
         if self._link.in_child_process():
             raise RuntimeError(
-                f"{name}() cannot be called from a child process. Call it from the main process or from a thread."
+                f"{name}() cannot be called from a child process. Call it from the main one, or use threads."
             )
         if not self._link.step:
             raise RuntimeError(f"{name}() can be called only while a step is running.")

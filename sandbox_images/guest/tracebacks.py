@@ -83,8 +83,6 @@ def split_lines(source: str) -> list[str]:
 
 
 def describe_failure(error: BaseException, job: Job, sources: Sources, guest: Guest) -> Header:
-    from .hints import hint
-
     name = type(error).__name__[:200]
     if job.interrupted:
         # The server says why. Whatever the code turned the interrupt into, this says where.
@@ -95,9 +93,14 @@ def describe_failure(error: BaseException, job: Job, sources: Sources, guest: Gu
         message = guest.interrupts.allow(lambda: "\n".join(_account(error, sources, set())))
         if len(message) > _MAX_MESSAGE_CHARS:
             message = "[cut] ..." + message[-_MAX_MESSAGE_CHARS:]
+    except BaseException:
+        message = "\n".join([*_frames(error, sources), name])
+    try:
+        from .hints import hint
+
         advice = guest.interrupts.allow(hint, error, guest)
     except BaseException:
-        message, advice = "\n".join([*_frames(error, sources), name]), ""
+        advice = ""
     kind = "interrupted" if job.interrupted else "memory" if isinstance(error, MemoryError) else "exception"
     message = re.sub(r"\x1b(\[[0-9;?]*[A-Za-z])?", "", f"{message}\n{advice}" if advice else message)
     return {"kind": kind, "type": name, "message": message}

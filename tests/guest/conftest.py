@@ -1,0 +1,59 @@
+import functools
+import itertools
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.guest.peer import Peer
+
+
+@functools.cache
+def find_python(version):
+    from_pyenv = sorted(Path.home().glob(f".pyenv/versions/{version}.*/bin/python"))
+    for candidate in filter(None, [*from_pyenv, shutil.which(f"python{version}")]):
+        if subprocess.run([candidate, "-c", ""], capture_output=True).returncode == 0:
+            return str(candidate)
+    return None
+
+
+@pytest.fixture(scope="module", params=["this", "3.9", "3.13"])
+def python(request):
+    found = sys.executable if request.param == "this" else find_python(request.param)
+    return found or pytest.skip(f"Python {request.param} is not installed")
+
+
+@pytest.fixture(scope="module")
+def folders():
+    # Not tmp_path, which can be too long for a socket's address.
+    with tempfile.TemporaryDirectory() as root:
+        yield (Path(tempfile.mkdtemp(dir=root)) for _ in itertools.count())
+
+
+@pytest.fixture
+def start(python, folders):
+    peers = []
+
+    def factory(**options):
+        peers.append(Peer(next(folders), python, **options))
+        return peers[-1]
+
+    yield factory
+    for peer in peers:
+        peer.close()
+
+
+@pytest.fixture
+def fresh(start):
+    return start()
+
+
+@pytest.fixture(scope="module")
+def guest(python, folders):
+    """One guest for all of a module's tests that do it no harm."""
+    peer = Peer(next(folders), python)
+    yield peer
+    peer.close()

@@ -1,0 +1,105 @@
+"""Each kind of stream, and a guest that outlives its connection."""
+
+import shutil
+import subprocess
+import time
+
+import pytest
+
+from executor_api import framing
+from tests.guest.peer import Refused, wait_until
+
+
+@pytest.fixture(params=["stdio", "text", "socket"])
+def peer(request, start):
+    return start(text=request.param == "text", listen=request.param == "socket")
+
+
+def reconnect(peer):
+    if peer.socket_path:
+        peer.connect()
+    peer.write(framing.filler())
+    return peer.open()
+
+
+def test_reconnects_after_half_a_frame(peer):
+    peer.declare(twice=lambda x: x * 2)
+    peer.set("blob", b"\n" * 2_000_000)
+    frame = framing.pack({"op": "run", "id": 999, "step": 999, "options": {}}, b"blob = None")
+    for cut in (2, 6, 10, 20, len(frame) - 8, len(frame) - 2):
+        peer.write(frame[:cut])
+        assert reconnect(peer)["tools"] == ["twice"]
+    assert peer.value("twice(blob)") == b"\n" * 4_000_000
+
+
+def test_running_step_is_rejoined(peer):
+    peer.declare(slow=None)
+    peer.start("try:\n    slow(1)\nexcept ConnectionError:\n    print('lost')\n    slow(2)")
+    peer.read_until(lambda: peer.requests)
+    first, _ = peer.requests.pop()
+    hello = reconnect(peer)
+    assert (hello["step"], hello["running"]) == (peer.step, True)
+    time.sleep(0.1)
+    with pytest.raises(Refused):
+        peer.ask("fetch", slot=0, offset=0)
+    assert not peer.requests and not peer.output
+    request = peer.send("rejoin", step=peer.step)
+    peer.read_until(lambda: peer.requests)
+    second, _ = peer.requests.pop()
+    peer.answer(first, "stale")
+    peer.answer(second, "new")
+    assert (peer.finish(request)["value"], peer.logs) == ("new", "lost\n")
+
+
+def test_finished_step_is_rejoined_and_not_run_again(peer):
+    peer.run("runs = 0")
+    peer.reply_to(peer.start("runs += 1\nfinal_answer(bytes(2_000_000))"))
+    assert reconnect(peer)["running"] is False
+    result = peer.finish(peer.send("rejoin", step=peer.step))
+    assert result["final"] and result["value"] == bytes(2_000_000) and peer.get("runs") == 1
+
+
+def test_rejoined_step_can_be_interrupted(peer):
+    peer.start("print(1)\nwhile True: pass")
+    peer.read_until(lambda: peer.output)
+    reconnect(peer)
+    request = peer.send("rejoin", step=peer.step)
+    peer.notify("interrupt", request=request)
+    assert peer.finish(request)["failure"]["kind"] == "interrupted"
+
+
+def test_new_connection_frees_a_guest_that_nobody_reads(start):
+    peer = start(listen=True)
+    peer.start("for _ in range(200): print('x' * 100_000)\n'done'")
+    peer.read_until(lambda: peer.output)
+    reconnect(peer)
+    assert peer.finish(peer.send("rejoin", step=peer.step))["value"] == "done"
+
+
+def test_new_connection_drops_a_half_written_file(peer):
+    peer.ask("write_file", b"half", path="f", offset=0, last=False)
+    reconnect(peer)
+    assert not list(peer.workspace.iterdir())
+
+
+def test_pings_keep_a_guest_and_silence_ends_it(start):
+    peer = start(listen=True, orphan_seconds=1.5)
+    for _ in range(20):
+        peer.notify("ping")
+        time.sleep(0.1)
+    assert peer.value("1") == 1
+    peer.start("while True: print('x' * 1000)")
+    assert peer.process.wait(60) == 0
+
+
+def test_as_process_1_it_reaps_orphans_and_leaves_exit_statuses(start):
+    unshare = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child", "setsid"]
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"], capture_output=True).returncode:
+        pytest.skip("this machine cannot make a pid namespace")
+    peer = start(command=lambda boot: [*unshare, *boot])
+    assert (
+        peer.value("import os, subprocess\nsubprocess.run('sleep 0.1 & exit 3', shell=True).returncode") == 3
+    )
+    wait_until(lambda: peer.value("sum(name.isdigit() for name in os.listdir('/proc'))") == 2)
+    peer.start("os._exit(9)")
+    assert peer.process.wait(60) == 9
