@@ -61,7 +61,8 @@ def _pack(objects: dict[str, Any]) -> bytes:
             return "synchronizer" if value is synchronizer else None
 
     def dumps(value: object) -> bytes:
-        Pickler(packed := io.BytesIO()).dump(synchronizer._translate_in(value))
+        packed = io.BytesIO()
+        Pickler(packed).dump(synchronizer._translate_in(value))  # type: ignore[no-untyped-call]
         return packed.getvalue()
 
     for name, value in objects.items():

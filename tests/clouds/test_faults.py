@@ -1,6 +1,7 @@
 """Each fault of a provider has its own error, and no call waits for ever."""
 
 import asyncio
+import socket
 import subprocess
 import sys
 import traceback
@@ -68,10 +69,20 @@ async def test_lasting_fault(cloud, backend_with, create, fault, reason):
 
 
 @pytest.mark.parametrize("provider", ["modal"])
-async def test_a_throttle_that_never_ends_is_a_rate_limit(cloud, backend_with, create):
+async def test_a_long_throttle_is_a_rate_limit(cloud, backend_with, create):
     cloud.inject("create", "throttle")
     assert fault_of(await failure_of(create(backend_with()))) == (Reason.RATE_LIMITED, "rate_limit")
-    assert cloud.calls["create"] == 2
+    assert cloud.calls["create"] == 1
+
+
+async def test_a_service_that_refuses_connections(cloud, backend_with, create, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        variable = "E2B_API_URL" if cloud.name == "e2b" else "MODAL_SERVER_URL"
+        monkeypatch.setenv(variable, f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        backend = backend_with(request_seconds=0.5, create_seconds=0.5)
+        errors = await asyncio.gather(*(failure_of(create(backend)) for _ in range(3)))
+    assert {fault_of(error) for error in errors} == {(Reason.BACKEND_UNAVAILABLE, "outage")}
 
 
 async def test_a_brief_outage_is_ridden_out(cloud, backend_with, create):
@@ -94,7 +105,8 @@ async def test_no_call_waits_for_ever(cloud, backend_with, create):
     assert not cloud.running
 
 
-async def test_a_write_that_hangs_ends_the_stream(cloud, backend_with, create):
+async def test_a_write_that_hangs_ends_the_stream(cloud, backend_with, create, monkeypatch):
+    monkeypatch.setattr("executor_server.backends.cloud.stream._EXIT_STATUS_SECONDS", 0.1)
     sandbox = await create(backend_with(request_seconds=2))
     stream = await sandbox.connect()
     cloud.inject("write", "hang")

@@ -81,8 +81,8 @@ async def test_listing_does_not_rest_on_the_services_filter(cloud, backend_with)
 
 @pytest.mark.parametrize("provider", ["modal"])
 async def test_listing_creates_no_app(cloud, backend_with):
-    assert await backend_with().list_own() == []
-    assert not cloud.apps
+    assert await backend_with(app_name="unused").list_own() == []
+    assert "unused" not in cloud.apps
 
 
 async def test_a_profile_cannot_displace_the_labels(cloud, backend_with, create):

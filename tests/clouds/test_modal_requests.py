@@ -57,7 +57,8 @@ async def test_settings(cloud, backend_with, create, gpu):
     )
     sandbox = await create(backend)
     asked = definition(cloud)
-    assert list(cloud.apps) == ["analysts"] and "FROM example/python:3.12" in dockerfile(cloud)
+    assert cloud.running[0].request.app_id == cloud.apps["analysts"]
+    assert "FROM example/python:3.12" in dockerfile(cloud)
     assert (asked.resources.milli_cpu_max, asked.resources.gpu_config.gpu_type) == (2500, gpu or "")
     assert cloud.running[0].env == {"A": "1", "PASSWORD": "for-the-code"}
     mounts = {(mount.mount_path, mount.volume_id, mount.read_only) for mount in asked.volume_mounts}
@@ -66,6 +67,16 @@ async def test_settings(cloud, backend_with, create, gpu):
     assert await sandbox.why_ended() is None
     await sandbox.destroy()
     assert not cloud.running
+
+
+async def test_an_app_that_was_stopped_is_made_anew(cloud, backend_with, create):
+    backend = backend_with(app_name="stopped")
+    await create(backend)
+    del cloud.apps["stopped"]
+    with pytest.raises(ServiceError, match="App is stopped"):
+        await create(backend)
+    await create(backend)
+    assert "stopped" in cloud.apps
 
 
 async def test_an_open_network(cloud, backend_with, create):

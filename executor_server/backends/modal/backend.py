@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ...progress import Progress
 from ...record import SessionRecord
-from ..base import Backend, Capabilities, Context, Found, Sandbox, SandboxSpec
+from ..base import Backend, Capabilities, Found, Sandbox, SandboxSpec
 from ..cloud.calls import import_sdk
 from .settings import ModalSettings
 
@@ -19,24 +19,23 @@ if TYPE_CHECKING:
 class ModalBackend(Backend[ModalSettings]):
     settings_type = ModalSettings
     metered = True
-
-    def __init__(self, settings: ModalSettings, context: Context) -> None:
-        super().__init__(settings, context)
-        self._connected: ModalService | None = None
-        self._connecting = asyncio.Lock()
+    _connecting: asyncio.Task[ModalService] | None = None
 
     @property
     def capabilities(self) -> Capabilities:
         return Capabilities(memory_limit="memory" not in self.settings.create_kwargs)
 
     async def _service(self) -> ModalService:
-        async with self._connecting:
-            if self._connected is None:
-                await import_sdk(f"{__package__}.service", extra="modal")
-                from .service import ModalService
+        # Callers share one attempt, so that in an outage they do not wait for its deadline in turn.
+        if self._connecting is None or (self._connecting.done() and self._connecting.exception()):
+            self._connecting = asyncio.create_task(self._connect())
+        return await asyncio.shield(self._connecting)
 
-                self._connected = await ModalService.connect(self.settings, self.context)
-            return self._connected
+    async def _connect(self) -> ModalService:
+        await import_sdk(f"{__package__}.service", extra="modal")
+        from .service import ModalService
+
+        return await ModalService.connect(self.settings, self.context)
 
     async def check(self) -> None:
         await (await self._service()).check()
@@ -54,6 +53,9 @@ class ModalBackend(Backend[ModalSettings]):
         return (await self._service()).leftover(found.sandbox_id)
 
     async def close(self) -> None:
-        service, self._connected = self._connected, None
-        if service is not None:
-            await service.close()
+        connecting, self._connecting = self._connecting, None
+        if connecting is not None:
+            connecting.cancel()
+            await asyncio.wait([connecting])
+            if not connecting.cancelled() and connecting.exception() is None:
+                await connecting.result().close()

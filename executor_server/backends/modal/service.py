@@ -200,7 +200,12 @@ class ModalService:
             return await modal.Sandbox.create.aio("sleep", "infinity", **arguments | self._attachments())
 
         async def make() -> Sandbox:
-            remote = await self._provider.call("create a sandbox", request(), settings.create_seconds)
+            try:
+                remote = await self._provider.call("create a sandbox", request(), settings.create_seconds)
+            except CloudError as error:
+                if error.fault is Fault.REFUSED:
+                    self._found_app = None  # it may have been stopped, and can then be made anew
+                raise
             sandbox = ModalSandbox(remote, self._provider, settings, lifetime, spec.orphan_seconds)
             sandbox.has_packages = has_packages
             sandbox.tunnelled = settings.tunnels(spec.network)

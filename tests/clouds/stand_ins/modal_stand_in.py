@@ -24,6 +24,8 @@ from tests.clouds.stand_ins.cloud import StandIn
 
 TOKEN_ID = "ak-0123456789abcdefghijkl"
 TOKEN_SECRET = "as-mnopqrstuvwxyz01234567"
+# For a test that gives the image builder an index of its own.
+INSTALLER_OPTIONS = []
 _MAX_TIMEOUT = 24 * 3600
 _API = api.DESCRIPTOR.services_by_name["ModalClient"]
 _ROUTER = router.DESCRIPTOR.services_by_name["TaskCommandRouter"]
@@ -108,6 +110,8 @@ class ModalStandIn(StandIn):
             "EnvironmentGetOrCreate": ("environment", self._environment),
             "ImageGetOrCreate": ("build", self._build),
             "ImageFromId": ("image", self._image),
+            "MountBatchedCheckExistence": ("mount", self._nothing),
+            "MountGetOrCreate": ("mount", self._mount),
             "SecretGetOrCreate": ("secret", self._secret),
             "VolumeGetOrCreate": ("volume", self._volume),
             "SandboxCreate": ("create", self._create_with_gpu),
@@ -161,7 +165,6 @@ class ModalStandIn(StandIn):
 
     async def _reset(self):
         await super()._reset()
-        self.apps.clear()
         self._execs.clear()
 
     def _new_id(self):
@@ -173,7 +176,7 @@ class ModalStandIn(StandIn):
         if fault == "quota":
             return GRPCError(Status.RESOURCE_EXHAUSTED, "workspace billing cycle spend limit reached")
         if fault == "throttle":
-            return GRPCError(Status.RESOURCE_EXHAUSTED, "Slow down", [api.RPCRetryPolicy(retry_after_secs=3)])
+            return GRPCError(Status.RESOURCE_EXHAUSTED, "Slow down", [api.RPCRetryPolicy(retry_after_secs=6)])
         return GRPCError(Status.RESOURCE_EXHAUSTED, "Sandbox creation rate limit exceeded")
 
     async def _nothing(self, request, stream):
@@ -207,6 +210,9 @@ class ModalStandIn(StandIn):
             raise GRPCError(Status.NOT_FOUND, f"Secret '{name}' not found")
         return {"secret_id": f"st-{name}"}
 
+    async def _mount(self, request, stream):
+        return {"mount_id": _object_id("mo", str(request.files))}
+
     async def _volume(self, request, stream):
         return {"volume_id": f"vo-{request.deployment_name}"}
 
@@ -236,6 +242,8 @@ class ModalStandIn(StandIn):
         definition = request.definition
         if definition.timeout_secs > _MAX_TIMEOUT:
             raise GRPCError(Status.INVALID_ARGUMENT, "Timeout must be at most 86400 seconds")
+        if request.app_id not in self.apps.values():
+            raise GRPCError(Status.FAILED_PRECONDITION, "App is stopped")
         key = stream.metadata["x-idempotency-key"]
         if key not in self._created:
             for secret_id in definition.secret_ids:
@@ -350,7 +358,16 @@ async def _install(command, target):
     """Run a layer's installation into `target`. Return what went wrong, if anything."""
     words = shlex.split(command.replace("--python $(command -v python) --compile-bytecode", ""))[2:]
     installer = await asyncio.create_subprocess_exec(
-        *(find_uv_bin(), *words, "--quiet", "--python", sys.executable, "--target", target),
+        *(
+            find_uv_bin(),
+            *words,
+            *INSTALLER_OPTIONS,
+            "--quiet",
+            "--python",
+            sys.executable,
+            "--target",
+            target,
+        ),
         cwd=target.parent,
         stderr=asyncio.subprocess.PIPE,
     )
