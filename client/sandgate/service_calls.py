@@ -53,7 +53,7 @@ class ServiceCalls:
         limits, packages = _limits(timeout, memory_mb, network), names("packages", packages)
         try:
             request = pb.CreateSessionRequest(
-                profile=profile, limits=limits, packages=packages, labels=labels
+                profile=profile or "", limits=limits, packages=packages, labels=labels
             )
         except (TypeError, ValueError) as error:
             raise InvalidRequestError(
@@ -85,9 +85,10 @@ class ServiceCalls:
     async def get_session(self, session_id: str) -> pb.Session:
         """Describe a session."""
         request = pb.GetSessionRequest(session_id=session_id)
-        response: pb.GetSessionResponse
-        response = await self.connection.unary(self._waiting, "GetSession", request, QUICK_SECONDS)
-        return response.session
+        info: pb.Session = (
+            await self.connection.unary(self._waiting, "GetSession", request, QUICK_SECONDS)
+        ).session
+        return info
 
     async def list_sessions(self, *, page_size: int = 0) -> list[pb.Session]:
         """All of the caller's sessions, oldest first."""

@@ -136,7 +136,7 @@ class SessionCalls:
             timeout_seconds=check_seconds(timeout),
             stream_output=on_output is not None,
             value_options=ValueOptions(pickle=self._allow_pickle),
-            traceparent=trace_headers().get("traceparent"),
+            traceparent=trace_headers().get("traceparent", ""),
         )
         protocol = StepProtocol(self.id, step, check_log_chars(max_output_chars))
 
@@ -166,7 +166,7 @@ class SessionCalls:
             code=check_code(code),
             timeout_seconds=check_seconds(timeout),
             value_options=ValueOptions(pickle=self._allow_pickle),
-            traceparent=trace_headers().get("traceparent"),
+            traceparent=trace_headers().get("traceparent", ""),
         )
 
         async def work() -> StepResult:
@@ -345,8 +345,9 @@ class SessionCalls:
     async def refresh(self) -> session_pb2.Session:
         """Fetch `info` again."""
         request = session_pb2.GetSessionRequest(session_id=self.id)
-        self.info = (await self._unary("GetSession", request, QUICK_SECONDS)).session
-        return self.info
+        info: session_pb2.Session = (await self._unary("GetSession", request, QUICK_SECONDS)).session
+        self.info = info
+        return info
 
     async def renew(self) -> None:
         """Renew the lease now. A background thread does so anyway while this object lives."""

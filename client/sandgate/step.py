@@ -89,7 +89,7 @@ class StepProtocol:
     def never_started(self) -> Ended:
         return self._failure(pb.STEP_ERROR_KIND_INTERRUPTED, NOT_STARTED)
 
-    def _failure(self, kind: pb.StepErrorKind, message: str) -> Ended:
+    def _failure(self, kind: pb.StepErrorKind.ValueType, message: str) -> Ended:
         error = pb.StepError(
             kind=kind, message=message, sandbox_replaced=kind == pb.STEP_ERROR_KIND_SANDBOX_LOST
         )

@@ -52,6 +52,9 @@ class StepCalls:
                 await self._make_readable(name, encoded)
             return Reply(encoded)
         except Exception as error:
+            # Python turns a tool's StopIteration into this as it leaves a coroutine.
+            if isinstance(error.__cause__, StopIteration) and str(error) == "coroutine raised StopIteration":
+                return Reply.raising(error.__cause__)
             return Reply.raising(error)
 
     async def _make_readable(self, name: str, encoded: Encoded) -> None:

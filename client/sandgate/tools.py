@@ -121,9 +121,7 @@ class Reply:
     def raising(cls, error: Exception) -> Reply:
         kind = type(error)
         base = next(base for base in kind.__mro__ if getattr(builtins, base.__name__, None) is base)
-        # str() of a KeyError adds quotes, and the sandbox's KeyError will add them again.
-        shown = error.args[0] if kind is KeyError and len(error.args) == 1 else error
-        message = wire.sendable(describe(shown, MAX_TEXT_CHARS))
+        message = wire.sendable(describe(error, MAX_TEXT_CHARS))
         return cls(error=step_pb2.ToolError(type=kind.__name__, message=message, builtin_base=base.__name__))
 
     @property

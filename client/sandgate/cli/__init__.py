@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from .images import images
 from .serve import serve
 
 # Rich's help and tracebacks would double the time to start.
@@ -13,6 +14,9 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
 )
 app.command()(serve)
+app.command(
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False
+)(images)
 
 
 def _show_version(wanted: bool) -> None:

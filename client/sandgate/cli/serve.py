@@ -9,6 +9,14 @@ from typing import Annotated
 import typer
 
 
+def require_server() -> None:
+    if importlib.util.find_spec("executor_server") is None:
+        typer.echo(
+            "This installation has only the client. For the server, run: pip install sandgate", err=True
+        )
+        raise typer.Exit(1)
+
+
 def serve(
     listen: Annotated[
         str | None,
@@ -17,11 +25,7 @@ def serve(
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of profiles.")] = None,
 ) -> None:
     """Run a server that several programs can share."""
-    if importlib.util.find_spec("executor_server") is None:
-        typer.echo(
-            "This installation has only the client. For the server, run: pip install sandgate", err=True
-        )
-        raise typer.Exit(1)
+    require_server()
     from executor_server.serve import main
 
     raise typer.Exit(main(listen, config))

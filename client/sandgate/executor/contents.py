@@ -16,7 +16,7 @@ from .output_files import OutputFiles
 from .toolbox import AnyTool, Placement, Toolbox
 from .variables import SentVariables
 
-LOSS = "The sandbox was replaced since the last step, so the variables, imports and files of earlier steps are gone."
+LOSS = "The sandbox was replaced since the last step, so earlier steps' variables and files are gone."
 
 _logger = logging.getLogger("sandgate")
 

@@ -23,7 +23,7 @@ def describe_sandbox(
         filter(_PACKAGE.fullmatch, info.installed), key=lambda p: p.split("==")[0].lower() not in asked
     )
     lines = [
-        f"Your code runs in a sandbox, on Python {version or 3}. Variables, imports and files last between steps.",
+        f"Your code runs in a sandbox, on Python {version or 3}. Variables and files last between steps.",
         f"You can import the standard library and these packages: {_listed(installed)}."
         if installed
         else "You can import the standard library. No other packages are installed.",

@@ -108,8 +108,8 @@ class Dependents:
             rerouted = tool
         elif type(tool).forward is not PythonInterpreterTool.forward:
             raise ToolRejectedError(
-                f"The tool {tool.name!r} is a PythonInterpreterTool with a forward() of its own, so it could run "
-                "the model's code on the host. Remove it, or use PythonInterpreterTool itself."
+                f"The tool {tool.name!r} is a PythonInterpreterTool with its own forward(), so it could "
+                "run the model's code on the host. Remove it, or use PythonInterpreterTool itself."
             )
         else:
             rerouted = next((made for original, made in self._interpreters if original is tool), None)

@@ -146,7 +146,8 @@ class SandboxExecutor(PythonExecutor):
     def _check(self) -> None:
         if self._pid != os.getpid():
             raise ForkedError(
-                "This executor was made before a fork and belongs to the parent process. Make a new one in the child."
+                "This executor was made before a fork and belongs to the parent process. "
+                "Make a new one in the child."
             )
         if self._closed:
             raise ClosedError("This executor was cleaned up, and its sandbox is gone. Make a new one.")
