@@ -102,7 +102,7 @@ class Policy:
             what = "the Sandgate server's own machine"
         else:
             what = "a private, loopback, link-local or other non-public address"
-        where = "the server's private_allowed setting" if self._shared else "network=[...]"
+        where = "the profile's private_addresses" if self._shared else "network=[...]"
         return f"it leads to {what}, which is refused unless the operator lists that address in {where}."
 
     def _is_listed(self, address: Address, port: int) -> bool:
@@ -116,7 +116,7 @@ class Policy:
 
 
 def parse_ranges(entries: Sequence[str]) -> list[IPv4Network | IPv6Network]:
-    """Read the operator's `private_allowed`. Raises ValueError."""
+    """Read the addresses that the operator lists. Raises ValueError."""
     ranges: list[IPv4Network | IPv6Network] = []
     for entry in entries:
         try:

@@ -110,7 +110,7 @@ async def test_the_rule_is_checked_before_the_one_look_up(guest, site):
 
 @pytest.mark.parametrize("host", ["a.test", "localhost", "127.0.0.1", "::ffff:127.0.0.1"])
 async def test_loopback_is_refused_unless_listed(guest, site, host):
-    assert "private_allowed" in (await guest(private_allowed=[]).connect(host, site.port))["message"]
+    assert "private_addresses" in (await guest(private_allowed=[]).connect(host, site.port))["message"]
     itself = guest(own_addresses=[("0.0.0.0", site.port)])
     assert "server itself" in (await itself.connect(host, site.port))["message"]
     assert site.connections == 0

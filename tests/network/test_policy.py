@@ -51,7 +51,7 @@ def test_the_operator_lists_addresses_and_ranges():
     guard = policy(True, private_allowed=["10.0.0.0/24", "192.168.0.1", "fd00::/64"])
     listed = ["10.0.0.9", "192.168.0.1", "fd00::1"]
     assert verdict(guard, "10.0.1.9", "192.168.0.2", "fd01::1", *listed) == listed
-    assert "private_allowed" in verdict(guard, "10.0.1.9")
+    assert "private_addresses" in verdict(guard, "10.0.1.9")
 
 
 @pytest.mark.parametrize("entry", ["db.example", "10.0.0.1/8", "", "10.0.0.1:80"])
@@ -66,7 +66,7 @@ def test_a_clients_own_list_counts_only_on_an_embedded_server():
     assert verdict(embedded, "10.0.0.5", "10.0.0.6", "127.0.0.1") == ["10.0.0.5"]
     assert verdict(embedded, "127.0.0.1", "::1", "127.0.0.2", port=8000) == ["127.0.0.1", "::1"]
     assert "network=[...]" in verdict(embedded, "10.0.0.6")
-    assert "private_allowed" in verdict(shared, "10.0.0.5", "127.0.0.1", port=8000)
+    assert "private_addresses" in verdict(shared, "10.0.0.5", "127.0.0.1", port=8000)
 
 
 def test_an_open_network_is_really_open_on_an_embedded_server():

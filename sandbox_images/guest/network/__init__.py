@@ -6,33 +6,27 @@ the requests.
 
 from __future__ import annotations
 
-from .imports import after_import, replace_import
+import sys
+from types import ModuleType
+
+from ..imports import after_import
 from .tunnel import Tunnel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import ModuleType
-
     from .tunnel import Call
-
-_tunnel: Tunnel | None = None
 
 
 def install(call: Call, *, threaded: bool, tunnel: bool, network: bool | list[str]) -> None:
-    """Set up the network. It makes no request itself, and is safe to repeat on a new connection."""
-    global _tunnel
-    if _tunnel is not None:
-        _tunnel.call = call
-    elif not threaded:
-        _tunnel = Tunnel(call, closed=not (tunnel and network))
-        _patch_when_imported(_tunnel)
+    """Set the network up, once. It waits for no reply."""
+    if not threaded:
+        _patch_when_imported(Tunnel(call, closed=not (tunnel and network)))
     elif tunnel:
         from . import authorities, proxy
 
-        _tunnel = Tunnel(call, closed=not network)
-        proxy.start(_tunnel, network if isinstance(network, list) else [])
-        if network:
-            authorities.provide(_tunnel)
+        carrier = Tunnel(call, closed=not network)
+        proxy.start(carrier, network if isinstance(network, list) else [])
+        authorities.provide(carrier)
 
 
 def _patch_when_imported(tunnel: Tunnel) -> None:
@@ -57,5 +51,11 @@ def _patch_when_imported(tunnel: Tunnel) -> None:
     after_import("httpx", patch_httpx)
     after_import("httpx2", patch_httpx)
     # On Emscripten urllib3 would swap its sockets for JavaScript's `fetch`, which has no permission.
-    replace_import("urllib3.contrib.emscripten", inject_into_urllib3=lambda: None)
-    replace_import("httpx2_jsfetch", JavascriptFetchTransport=object, AsyncJavascriptFetchTransport=object)
+    _stand_in("urllib3.contrib.emscripten", inject_into_urllib3=lambda: None)
+    unused = type("Transport", (), {})
+    _stand_in("httpx2_jsfetch", JavascriptFetchTransport=unused, AsyncJavascriptFetchTransport=unused)
+
+
+def _stand_in(name: str, **members: object) -> None:
+    module = sys.modules[name] = ModuleType(name)
+    vars(module).update(members)

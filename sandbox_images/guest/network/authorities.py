@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 
-from .imports import after_import
+from ..imports import after_import
 from .tunnel import Tunnel
 
 _BUNDLES = (
@@ -36,9 +36,12 @@ def provide(tunnel: Tunnel) -> None:
             file.write(tunnel.request("net_authorities", {})[1])
         fetched.set()
 
+    def wait(_: object) -> None:
+        fetched.wait(_WAIT_SECONDS)
+
     os.environ["SSL_CERT_FILE"] = path
     # The reply cannot come before `open` has been answered, so only code that needs it waits.
     for name in ("ssl", "subprocess"):
         if name not in sys.modules:
-            after_import(name, lambda _: fetched.wait(_WAIT_SECONDS))
+            after_import(name, wait)
     _thread.start_new_thread(fetch, ())

@@ -16,6 +16,8 @@ _MAX_AUTHORITY_BYTES = 1 << 20
 
 def patch(module: Any) -> None:
     context = module.SSLContext
+    # Without this, the stub refuses a setting that urllib3 always makes.
+    module.HAS_NEVER_CHECK_COMMON_NAME = True
     module.SSLSocket = context.sslsocket_class = TlsSocket
     context.wrap_socket = _wrap_socket
     context.load_verify_locations = _load_verify_locations

@@ -26,7 +26,7 @@ _NUMBERS = {
 
 class Tunnel:
     def __init__(self, call: Call, *, closed: bool) -> None:
-        self.call = call
+        self._call = call
         self._closed = closed
         self._count = self._clock = 0
         self._to_close: list[int] = []
@@ -64,12 +64,7 @@ class Tunnel:
 
     def request(self, op: str, fields: dict[str, Any], payload: bytes = b"") -> Reply:
         """Raises OSError, of the subclass that a real socket would."""
-        try:
-            reply, data = self.call(op, fields, payload)
-        except (OSError, MemoryError):
-            raise
-        except Exception as error:
-            raise ConnectionAbortedError(errno.ECONNABORTED, str(error)) from None
+        reply, data = self._call(op, fields, payload)
         if "error" in reply:
             raise ConnectionAbortedError(errno.ECONNABORTED, reply["error"]["message"])
         if "failed" in reply:
