@@ -5,6 +5,7 @@ whatever the code does. The container is removed as it exits, so it first says w
 """
 
 import os
+import resource
 import sys
 import time
 
@@ -23,6 +24,8 @@ def start(command: list[str]) -> int:
     if child := os.fork():
         return child
     signal.pthread_sigmask(signal.SIG_UNBLOCK, AWAITED)
+    # The engine's machine may collect core dumps on its own disk.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
         # When memory runs out, this process must be the last to go.
         with open("/proc/self/oom_score_adj", "w") as score:

@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 _SERVER = "sandgate.server"
 _PROFILE = "sandgate.profile"
+_NEVER_STARTED = {"label": options.ROLE, "status": "created"}
 # Far longer than any start takes, with room for an engine whose clock differs.
 _NEVER_STARTED_SECONDS = 3600
 
@@ -122,6 +123,7 @@ class DockerBackend(Backend[DockerSettings]):
             memory_mb=spec.memory_mb,
             networked=spec.network.open and not self.tunnels(spec),
             labels=self._labels,
+            podman=self.engine.is_podman,
         )
         return await Container.start(self.engine, wanted, spec.record.to_text() if spec.record else "")
 
@@ -160,8 +162,9 @@ class DockerBackend(Backend[DockerSettings]):
     async def _remove_never_started(self) -> None:
         """A container removes itself only once it has run, and its server may have been killed before."""
         with contextlib.suppress(ServiceError):
-            wanted = {"label": options.ROLE, "status": "created"}
-            listed = await self.engine.call(lambda client: client.api.containers(all=True, filters=wanted))
+            listed = await self.engine.call(
+                lambda client: client.api.containers(all=True, filters=_NEVER_STARTED)
+            )
             for entry in listed:
                 name = _name(entry["Names"])
                 if name.startswith("sandgate-") and entry["Created"] < time.time() - _NEVER_STARTED_SECONDS:

@@ -64,7 +64,8 @@ async def why_ended(container: Container, memory_mb: int | None) -> Ending | Non
             if "oom" in actions or (found and found["State"].get("OOMKilled")):
                 return out_of_memory
             # An engine keeps its events in memory, so one that has restarted never saw the container die.
-            return _REMOVED if "die" in actions else _ENGINE_STOPPED
+            # Podman's containers outlive its service.
+            return _REMOVED if "die" in actions or container.engine.is_podman else _ENGINE_STOPPED
     return None if running else _ENGINE_STOPPED
 
 

@@ -71,6 +71,8 @@ class Engine:
         self._route: Route | None = None
         self._relay: SshRelay | None = None
         self._client: DockerClient | None = None
+        # Known once a call has succeeded.
+        self.is_podman = False
         self.starts = asyncio.Semaphore(_STARTS_AT_ONCE)
 
     async def call(self, work: Callable[[DockerClient], T]) -> T:
@@ -173,7 +175,7 @@ class Engine:
         if self._client is None:
             # Outside the lock, or callers would wait for a silent engine one after another.
             with self._translated():
-                client = await self._in_thread(lambda: _open_client(route))
+                client, self.is_podman = await self._in_thread(lambda: _open_client(route))
             if self._client is None:
                 self._client = client
         return self._client, route
@@ -247,7 +249,8 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         cause = cause.__cause__ or cause.__context__
 
 
-def _open_client(route: Route) -> DockerClient:
+def _open_client(route: Route) -> tuple[DockerClient, bool]:
+    """Return a client for the engine's own API version, and whether the engine is Podman."""
     import docker
 
     def client_for(version: str, timeout: int) -> DockerClient:
@@ -267,7 +270,7 @@ def _open_client(route: Route) -> DockerClient:
         version = first.api.version(api_version=False)
     if not isinstance(version, dict) or not re.fullmatch(r"\d+\.\d+", str(version.get("ApiVersion"))):
         raise ConnectionError("something else listens there")
-    return client_for(version["ApiVersion"], CALL_SECONDS)
+    return client_for(version["ApiVersion"], CALL_SECONDS), "Podman" in str(version.get("Components"))
 
 
 async def _expect_upgrade(reader: asyncio.StreamReader) -> None:

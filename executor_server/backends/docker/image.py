@@ -49,7 +49,6 @@ class Facts(pydantic.BaseModel):
 class Image:
     id: str
     facts: Facts
-    takes_tmpfs_owner: bool = True
 
 
 async def inspect(engine: Engine, name: str) -> dict[str, Any] | None:
@@ -131,7 +130,8 @@ async def build(
         raise ServiceError(
             Reason.BACKEND_NOT_READY,
             f"The image {tag} could not be built: {refusal.explanation[-500:]}. Check its Dockerfile, "
-            "its base and the engine's network." + (f" The build ended with:\n{log.strip()}" if log.strip() else ""),
+            "its base and the engine's network."
+            + (f" The build ended with:\n{log.strip()}" if log.strip() else ""),
         ) from refusal
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
+import json
 import logging
 import weakref
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING
 
 from executor_api.limits import CHUNK_BYTES
 
+from ... import guest_source
 from ...errors import Reason, ServiceError
 from ...progress import Progress
 from . import options
@@ -38,7 +40,10 @@ REPOSITORY = "sandgate-packages"
 # Its value is the layer's tag, which an image that someone builds on top of a layer does not have.
 _LABEL = "sandgate.layer"
 _BUILD_SECONDS = 1800
-_BUILD_MEMORY_MB = 2048
+# Enough to compile in. A wheel is also held twice while it is unpacked.
+_BUILD_MEMORY_MB = 1024
+# Raise this whenever a layer's contents change, so that older layers are not used.
+_FORMAT = 1
 
 
 class Layers:
@@ -71,7 +76,7 @@ class Layers:
 
     async def _layered(self, base: Image, wheels: list[Wheel], progress: Progress) -> Image:
         hashes = sorted(wheel.sha256 for wheel in wheels)
-        tag = digest(base.id, base.facts.executable, options.program("layer"), hashes)
+        tag = digest(base.id, base.facts.executable, _FORMAT, hashes)
         name = f"{REPOSITORY}:{tag}"
         lock = self._locks.setdefault(tag, asyncio.Lock())
         async with lock:
@@ -88,10 +93,12 @@ class Layers:
     async def _build(self, base: Image, wheels: list[Wheel], tag: str, progress: Progress) -> None:
         python = base.facts.executable
         # With -I and -S, nothing that is unpacked can be imported.
-        command = [python, "-I", "-S", "-c", options.program("layer"), PACKAGES, str(len(wheels))]
+        command = [python, "-I", "-S", "-c", options.program("layer"), guest_source.boot_source(), PACKAGES]
         command += [] if base.facts.compiled else ["stdlib"]
         command = options.supervised(python, _BUILD_SECONDS, command)
-        wanted = options.closed("layer", self._settings, base.id, command, _BUILD_MEMORY_MB)
+        largest = max((wheel.path.stat().st_size for wheel in wheels), default=0)
+        memory_mb = _BUILD_MEMORY_MB + (2 * largest >> 20)
+        wanted = options.closed("layer", self._settings, base.id, command, memory_mb)
         wanted |= {"user": "0:0", "read_only": False, "cap_add": ["DAC_OVERRIDE"], "pids_limit": 256}
         # gVisor keeps a container's writes to itself, where a commit would miss them.
         wanted.pop("runtime", None)
@@ -105,8 +112,8 @@ class Layers:
                 said = stderr_of(container) or (ending.message if ending else "the connection was lost")
                 raise ServiceError(
                     Reason.PACKAGE_UNAVAILABLE,
-                    f"The packages could not be unpacked on the Docker engine ({said}). Check that the "
-                    "engine has disk to spare, or use an image that has the packages already.",
+                    f"The packages could not be placed on the Docker engine: {said.rstrip('.')}. Choose other "
+                    "versions, free some of the engine's disk, or use an image that has the packages.",
                 )
             progress("Saving the layer on the Docker engine", None)
             await to_the_end(self._engine.call(lambda client: _commit(client, container.id, tag)))
@@ -141,13 +148,16 @@ class Layers:
 
 
 async def _send(stream: AttachStream, wheels: list[Wheel], progress: Progress) -> None:
+    await stream.write(await asyncio.to_thread(guest_source.bundle))
     for index, wheel in enumerate(wheels):
         progress(f"Copying {wheel.name} {wheel.version} to the Docker engine", index / len(wheels))
         with await asyncio.to_thread(wheel.path.open, "rb") as file:
-            await stream.write(b"%d\n" % file.seek(0, 2))
+            header = {"name": wheel.name, "filename": wheel.path.name, "size": file.seek(0, 2)}
+            await stream.write(json.dumps(header).encode() + b"\n")
             file.seek(0)
             while data := await asyncio.to_thread(file.read, CHUNK_BYTES):
                 await stream.write(data)
+    await stream.write(b"\n")
 
 
 async def _is_done(stream: AttachStream) -> bool:

@@ -71,7 +71,6 @@ def closed(role: str, settings: DockerSettings, image_id: str, command: list[str
         # Unlike `nano_cpus`, a quota may be more than the machine has.
         "cpu_period": _CPU_PERIOD,
         "cpu_quota": round(settings.cpus * _CPU_PERIOD),
-        "ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}],
     }
     if settings.runtime:
         options["runtime"] = settings.runtime
@@ -99,6 +98,7 @@ def for_sandbox(
     memory_mb: int,
     networked: bool,
     labels: dict[str, str],
+    podman: bool,
 ) -> Options:
     options = closed("sandbox", settings, image.id, command, memory_mb)
     options |= {
@@ -121,7 +121,7 @@ def for_sandbox(
         del options["network_mode"]
     try:
         _apply_run_kwargs(options, settings.container_run_kwargs, networked)
-        options["tmpfs"] = _scratch(settings, image, options, memory_mb) | options.get("tmpfs", {})
+        options["tmpfs"] = _scratch(settings, image, options, memory_mb, podman) | options.get("tmpfs", {})
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise bad_run_kwargs(error) from error
     options["labels"] |= {**labels, ROLE: "sandbox"}
@@ -159,7 +159,7 @@ def _apply_run_kwargs(options: Options, given: Options, networked: bool) -> None
             logger.info("container_run_kwargs[%r] is left out: the container has no network", key)
         elif key == "labels":
             options[key] |= _as_dict(value)
-        elif key in ("mounts", "device_requests", "ulimits"):
+        elif key in ("mounts", "device_requests"):
             options[key] = [*options.get(key, ()), *value]
         elif key == "security_opt" and not any("no-new-privileges" in entry for entry in value):
             options[key] = [*options[key], *value]
@@ -173,7 +173,9 @@ def _apply_run_kwargs(options: Options, given: Options, networked: bool) -> None
         del options["cpu_period"], options["cpu_quota"]
 
 
-def _scratch(settings: DockerSettings, image: Image, options: Options, memory_mb: int) -> dict[str, str]:
+def _scratch(
+    settings: DockerSettings, image: Image, options: Options, memory_mb: int, podman: bool
+) -> dict[str, str]:
     """The writable folders. They are held in memory, so they count against its limit."""
     volumes = options.get("volumes") or {}
     if isinstance(volumes, dict):
@@ -188,7 +190,7 @@ def _scratch(settings: DockerSettings, image: Image, options: Options, memory_mb
     }
     # runc before 1.1.8 keeps the mode of the image's own folder, so the user must also be the owner.
     flags = "rw,exec,nosuid,nodev,mode=1777"
-    if image.takes_tmpfs_owner:
+    if not podman:  # which refuses these options
         flags += f",uid={image.facts.uid},gid={image.facts.gid}"
     mounted = {target.rstrip("/") for target in taken}
     return {folder: f"{flags},size={size}m" for folder, size in sizes.items() if folder not in mounted}
