@@ -235,6 +235,8 @@ names, text, ended, idle, answer[-5:]
     ("code", "message"),
     [
         ("socket.create_server(('127.0.0.1', 0))", "only make outgoing TCP"),
+        ("import asyncio\nawait asyncio.open_connection('localhost', 1)", "Use urllib, requests or httpx"),
+        ("from pyodide.http import pyfetch\nawait pyfetch('http://localhost:1')", "Use urllib"),
         ("socket.socket(type=socket.SOCK_DGRAM)", "only make outgoing TCP"),
         ("ssl.create_default_context().load_cert_chain('authority.pem')", "client certificate"),
     ],

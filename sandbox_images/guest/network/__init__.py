@@ -46,6 +46,20 @@ def _patch_when_imported(tunnel: Tunnel) -> None:
 
         httpx_transport.patch(module)
 
+    def unavailable(*args: object, **kwargs: object) -> None:
+        tunnel.check_open()
+        raise OSError(
+            "A Wasm sandbox has no asynchronous sockets and no `fetch`. Use urllib, requests or httpx."
+        )
+
+    def patch_asyncio(module: ModuleType) -> None:
+        module.BaseEventLoop.create_connection = module.BaseEventLoop.sock_connect = unavailable
+
+    def patch_fetch(module: ModuleType) -> None:
+        vars(module).update(pyfetch=unavailable, open_url=unavailable)
+
+    after_import("asyncio", patch_asyncio)
+    after_import("pyodide.http", patch_fetch)
     after_import("socket", patch_socket)
     after_import("ssl", patch_ssl)
     after_import("httpx", patch_httpx)

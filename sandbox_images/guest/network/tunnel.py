@@ -31,10 +31,13 @@ class Tunnel:
         self._count = self._clock = 0
         self._to_close: list[int] = []
 
-    def connect(self, host: str, port: int) -> Channel:
-        """Start to connect. The channel is pending until that is done."""
+    def check_open(self) -> None:
         if self._closed:
             raise PermissionError(errno.EACCES, _CLOSED)
+
+    def connect(self, host: str, port: int) -> Channel:
+        """Start to connect. The channel is pending until that is done."""
+        self.check_open()
         if len(host) > 255 or not 0 < port < 65536:
             raise OSError(errno.EINVAL, f"{host[:100]!a} with port {port} is not a valid address.")
         self.flush()
