@@ -125,7 +125,6 @@ def _leave_init_behind() -> None:
 
     child = os.fork()
     if not child:
-        globals()["has_init"] = True
         return
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: os.kill(child, number))
@@ -139,6 +138,8 @@ def _leave_init_behind() -> None:
 def _main(workspace: str, orphan_seconds: str, mode: str, listen: str) -> None:
     if os.getpid() == 1:
         _leave_init_behind()
+    if os.getppid() == 1 and os.getpgid(0) != os.getpid():
+        os.setsid()  # Orphans go to process 1, and only their session then marks them as the guest's.
     line, rest = _read_bundle()
     install(unpack(line))
     del line

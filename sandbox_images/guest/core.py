@@ -106,8 +106,7 @@ class Guest:
         first = not self.link.epoch
         with self.link.lock:
             running = self._step is not None and self._outcome is None
-            self.link.reconnect(joined=not running)
-            self.link.slots.reset(keep=self._result_slot())
+            self.link.reconnect(joined=not running, result_slot=self._result_slot())
             self._discard({}, b"")
             self.driver.send(sync_marker(header["nonce"]))
             self.orphan_seconds = header.get("orphan_seconds") or self.orphan_seconds
@@ -165,12 +164,19 @@ class Guest:
                 self.interrupts.switch_to(None)
                 reply = {"error": self._explain(error)}, b""
             self.interrupts.switch_to(None)
-            with self.link.lock:
-                del self._jobs[0]
-                job.done, job.payload = True, b""
-                if job is self._step:
-                    self._outcome = reply
-                self._reply(job, *reply)
+            self._conclude(job, *reply)
+            del reply
+
+    def _conclude(self, job: Job, fields: Header, payload: bytes) -> None:
+        with self.link.lock:
+            del self._jobs[0]
+            job.done, job.payload = True, b""
+            # Under the lock, or a new connection could drop the slot of a result that it will rejoin.
+            if "value" in fields:
+                fields["value"], payload = self.link.slots.offer(fields["value"])
+            if job is self._step:
+                self._outcome = fields, payload
+            self._reply(job, fields, payload)
 
     def _work_aside(self, job: Job) -> None:
         try:
@@ -210,9 +216,7 @@ class Guest:
         # Looking at a variable must not use it up.
         fallback = "pickle_or_stand_in" if options.get("pickle") else "stand_in"
         encoded = encode(value, fallback=fallback, plain=plain, drain_iterators=False)  # type: ignore[arg-type]
-        text = describe(value)
-        description, payload = self.link.slots.offer(Parcel.of(encoded, plain))
-        return {"value": description, "text": text}, payload
+        return {"value": Parcel.of(encoded, plain), "text": describe(value)}, b""
 
     def _serve_add_tool(self, header: Header, payload: bytes) -> None:
         self.steps.tools.add(header, payload)

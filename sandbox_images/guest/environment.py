@@ -40,7 +40,6 @@ class Environment:
         self.workspace = SecondLook.workspace = os.getcwd()
         self.threaded = threaded
         self.network: bool | list[str] = False
-        self.memory_mb = 0
         # Each is given the folder of packages and the shared objects that are new in it.
         self.after_install: list[Callable[[str, list[str]], None]] = []
         self._prefix = ""
@@ -59,7 +58,6 @@ class Environment:
 
     def configure(self, header: Header) -> None:
         self.network = header.get("network", False)
-        self.memory_mb = header.get("memory_mb") or 0
         for path in reversed(header.get("paths") or ()):
             self.add_packages(path)
 

@@ -41,9 +41,6 @@ def packages_on_hand(environment: Environment) -> str:
 
 def _advice(error: BaseException, guest: Guest) -> str:
     environment = guest.environment
-    if isinstance(error, MemoryError):
-        limit = f" Its limit is {environment.memory_mb} MB." if environment.memory_mb else ""
-        return f"The sandbox ran out of memory.{limit} Variables are kept: `del` large ones, and use less."
     if isinstance(error, SystemExit):
         return "Exiting does not end the task. Let the code reach its end, or call final_answer(...)."
     if isinstance(error, ModuleNotFoundError) and error.name:

@@ -69,19 +69,21 @@ class Link:
     ) -> tuple[Header, Parcel | None]:
         """Make a request that carries a value under `key`, and that ends with the step."""
         self._flush()
-        description, payload = self.slots.offer(parcel)
-        header = {"op": op, "step": self.step, **fields, key: description}
-        reply, _, value = self._exchange(header, payload, description.get("slot"))
+        reply, _, value = self._exchange({"op": op, "step": self.step, **fields}, b"", (key, parcel))
         return reply, value
 
     def _exchange(
-        self, header: Header, payload: bytes, slot: int | None
+        self, header: Header, payload: bytes, value: tuple[str, Parcel] | None
     ) -> tuple[Header, bytes, Parcel | None]:
         number = header["id"] = next(self._ids)
-        call = Call(pack(header, payload), header["op"] in ("tool_call", "display"), slot)
         try:
+            # Under one lock, or a new connection could drop the slot before its call is known.
             with self._interrupts, self.lock:
-                self._waiting[number] = call
+                slot = None
+                if value is not None:
+                    header[value[0]], payload = self.slots.offer(value[1])
+                    slot = header[value[0]].get("slot")
+                call = self._waiting[number] = Call(pack(header, payload), value is not None, slot)
                 if call.of_step and not 0 < header["step"] == self.step:
                     self._settle(number, StepEnded())
                 self._admit()
@@ -102,7 +104,6 @@ class Link:
             number = next(iter(self._waiting))
             call = self._open[number] = self._waiting.pop(number)
             self._driver.send(call.frame)
-            call.frame = b""
 
     def _settle(self, number: int, outcome: tuple[Header, bytes, Parcel | None] | BaseException) -> None:
         call = self._open.pop(number, None) or self._waiting.pop(number, None)
@@ -130,14 +131,15 @@ class Link:
                     self._settle(number, StepEnded())
             self._admit()
 
-    def reconnect(self, *, joined: bool) -> None:
+    def reconnect(self, *, joined: bool, result_slot: int | None) -> None:
+        """The step's calls will be sent again under their old ids, which a client answers only once."""
         self.epoch += 1
         self.joined = joined
-        for number in [*self._waiting, *self._open]:
-            lost = (
-                "The sandbox's server reconnected during this call, which may or may not have taken effect."
-            )
-            self._settle(number, ConnectionError(lost))
+        self._open, self._waiting = {}, {**self._open, **self._waiting}
+        for number, call in list(self._waiting.items()):
+            if not call.of_step:
+                self._settle(number, ConnectionError("The connection was lost when the server restarted."))
+        self.slots.reset(keep={result_slot, *(call.slot for call in self._waiting.values())})
 
     def rejoin(self) -> None:
         self.joined = True

@@ -116,10 +116,6 @@ def _has_children() -> bool:
 def _family() -> dict[int, tuple[int, int]]:
     """The parent and start time of each live process that descends from the guest."""
     me, everyone, family = getpid(), {}, {}
-    # An orphan keeps its session, which marks it as the guest's if the guest or its init leads that.
-    session = os.getsid(0)
-    has_init = getattr(sys.modules.get("__sandgate_boot__"), "has_init", False)
-    owns_session = session == me or (has_init and session == 1)
     for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
         if name.isdigit() and int(name) not in (me, 1):
             try:
@@ -128,7 +124,8 @@ def _family() -> dict[int, tuple[int, int]]:
                 if fields[0] != b"Z":
                     pid, parent = int(name), int(fields[1])
                     everyone[pid] = parent, int(fields[19])
-                    if parent == me or (owns_session and int(fields[3]) == session):
+                    # An orphan has lost its parent, but keeps its session.
+                    if me in (parent, int(fields[3])):
                         family[pid] = everyone[pid]
             except (OSError, IndexError):
                 continue

@@ -95,7 +95,7 @@ class Slots:
         if slot is not None:
             self._held.pop(slot, None)
 
-    def reset(self, keep: int | None) -> None:
+    def reset(self, keep: set[int | None]) -> None:
         """Forget what belonged to an earlier connection."""
         self._staged.clear()
-        self._held = {slot: parcel for slot, parcel in self._held.items() if slot == keep}
+        self._held = {slot: parcel for slot, parcel in self._held.items() if slot in keep}

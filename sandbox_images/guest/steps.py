@@ -87,8 +87,7 @@ class Steps:
             guest.output.attach()
         if isinstance(outcome, dict):
             return {"failure": outcome}, b""
-        description, payload = guest.link.slots.offer(outcome[0])
-        return {"value": description, "text": outcome[1], "final": outcome is self.answer}, payload
+        return {"value": outcome[0], "text": outcome[1], "final": outcome is self.answer}, b""
 
     def _attempt(self, job: Job) -> tuple[Parcel, str] | Header:
         interrupts = self._guest.interrupts

@@ -65,6 +65,7 @@ class ThreadedDriver(Driver):
         self._restore()
         os.register_at_fork(after_in_child=self._enter_child)
         after_import("multiprocessing", _prefer_fork)
+        after_import("threading", _quieten_threads)
 
     def _capture(self) -> None:
         null = os.open(os.devnull, os.O_RDONLY)
@@ -252,6 +253,12 @@ def _prefer_fork(multiprocessing: Any) -> None:
     """The other ways to start a worker import `__main__` from a file, and steps have none."""
     default = multiprocessing.context._default_context
     default._default_context = multiprocessing.get_context("fork")
+
+
+def _quieten_threads(threading: Any) -> None:
+    """The stock hook passes over SystemExit, but not over the guest's subclasses of it."""
+    report = threading.excepthook
+    threading.excepthook = lambda ended: issubclass(ended.exc_type, SystemExit) or report(ended)
 
 
 def main(workspace: str, orphan_seconds: float, text: bool, listen: str, unread: bytes) -> NoReturn:

@@ -32,23 +32,41 @@ def test_reconnects_after_half_a_frame(peer):
     assert peer.value("twice(blob)") == b"\n" * 4_000_000
 
 
-def test_running_step_is_rejoined(peer):
+def test_open_tool_call_is_sent_again_after_the_rejoin(peer):
     peer.declare(slow=None)
-    peer.start("try:\n    slow(1)\nexcept ConnectionError:\n    print('lost')\n    slow(2)")
+    peer.start("slow(bytes(2_000_000))")
     peer.read_until(lambda: peer.requests)
-    first, _ = peer.requests.pop()
-    hello = reconnect(peer)
-    assert (hello["step"], hello["running"]) == (peer.step, True)
-    time.sleep(0.1)
+    first = peer.requests.pop()
+    for _ in range(2):
+        hello = reconnect(peer)
+        assert (hello["step"], hello["running"]) == (peer.step, True)
     with pytest.raises(Refused):
         peer.ask("fetch", slot=0, offset=0)
-    assert not peer.requests and not peer.output
+    assert not peer.requests
     request = peer.send("rejoin", step=peer.step)
     peer.read_until(lambda: peer.requests)
-    second, _ = peer.requests.pop()
-    peer.answer(first, "stale")
-    peer.answer(second, "new")
-    assert (peer.finish(request)["value"], peer.logs) == ("new", "lost\n")
+    assert peer.requests == [first] and peer.decode(first[0]["arguments"], b"") == {"x": bytes(2_000_000)}
+    peer.answer(first[0], "once")
+    assert peer.finish(request)["value"] == "once"
+
+
+def test_output_and_new_calls_wait_for_the_rejoin(peer):
+    peer.declare(twice=lambda x: x * 2)
+    peer.start(
+        "import os\nprint('before')\nwhile not os.path.exists('go'): time.sleep(0.01)\n"
+        "print('meanwhile')\nos.remove('go')\ntwice(2)"
+    )
+    peer.read_until(lambda: peer.output)
+    reconnect(peer)
+    (peer.workspace / "go").touch()
+    wait_until(lambda: not (peer.workspace / "go").exists())
+    with pytest.raises(Refused):
+        peer.ask("fetch", slot=0, offset=0)
+    assert peer.logs == "before\n"
+    assert (peer.finish(peer.send("rejoin", step=peer.step))["value"], peer.logs) == (
+        4,
+        "before\nmeanwhile\n",
+    )
 
 
 def test_finished_step_is_rejoined_and_not_run_again(peer):

@@ -263,7 +263,7 @@ def test_memory_error_is_survived(fresh, hog):
     fresh.run("import resource\nresource.setrlimit(resource.RLIMIT_DATA, (150 << 20, 150 << 20))")
     for _ in range(2):
         failure = fresh.run(f"held = []\nwhile True: held.append({hog})")["failure"]
-        assert failure["kind"] == "memory" and "`del`" in failure["message"]
+        assert failure["kind"] == "memory" and "held.append" in failure["message"]
         assert fresh.value("del held\n1") == 1
 
 
