@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint stubs constraints
+.PHONY: demo test lint stubs dist constraints
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,10 @@ lint: $(READY)
 
 stubs: | $(READY)
 	scripts/stubs
+
+dist: $(BIN)/uv
+	$(BIN)/uv build --wheel --out-dir dist .
+	$(BIN)/uv build --wheel --out-dir dist deploy/client
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal \

@@ -263,6 +263,9 @@ class Guest:
 
     async def _on_message(self, link: Link, message: Message) -> bool:
         if message.text("op", 40).startswith("net_"):
+            # A sandbox with a network of its own must not borrow the server's as well.
+            if not self.sandbox.tunnelled:
+                raise GuestFault("a request for a tunnel that it was not given")
             if len(self._network_requests) >= 4 * MAX_OPEN_REQUESTS:
                 raise GuestFault("too many requests at once")
             task = spawn(self._serve_network(link, message.count("id"), message))

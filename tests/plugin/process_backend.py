@@ -19,6 +19,7 @@ class ProcessSettings(base.Settings):
     command: list[str] | None = None
     # What the backend claims that it cannot do.
     lacks: list[str] = []
+    tunnelled: bool = True
 
 
 class Pipes(base.Stream):
@@ -37,8 +38,6 @@ class Pipes(base.Stream):
 
 
 class Process(base.Sandbox):
-    tunnelled = True
-
     def __init__(self, process, folder, bundle):
         self.id, self.process, self.folder, self.bundle = str(process.pid), process, folder, bundle
 
@@ -93,4 +92,6 @@ class ProcessBackend(base.Backend):
             start_new_session=True,
         )
         resource.prlimit(process.pid, resource.RLIMIT_DATA, (spec.memory_mb << 20,) * 2)
-        return Process(process, folder, b"" if self.settings.command else guest_source.bundle())
+        sandbox = Process(process, folder, b"" if self.settings.command else guest_source.bundle())
+        sandbox.tunnelled = self.settings.tunnelled
+        return sandbox

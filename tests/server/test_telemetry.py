@@ -7,11 +7,14 @@ import threading
 import urllib.request
 
 import pytest
+from opentelemetry import trace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.trace import TracerProvider
 from prometheus_client.parser import text_string_to_metric_families
 
 from executor_api.v1.namespace_pb2 import Tool
 from executor_server.tokens import TokenFile
+from sandgate import SandboxExecutor
 from tests.server.wire import PROCESS, Wire, refused
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -32,6 +35,16 @@ def collector():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}", bodies
         server.shutdown()
+
+
+def spans_in(bodies, trace_id):
+    return [
+        span
+        for body in bodies
+        for resource in ExportTraceServiceRequest.FromString(body).resource_spans
+        for span in resource.scope_spans[0].spans
+        if span.trace_id.hex() == trace_id
+    ]
 
 
 def free_port():
@@ -72,14 +85,7 @@ def test_all_three_tell_what_happened_and_hold_no_secret(serve, collector):
     assert samples["sandgate_tool_calls_total", "red"] == 1
     assert samples["sandgate_sandbox_seconds_total", "process", "red"] > 0
 
-    spans = [
-        span
-        for body in bodies
-        for resource in ExportTraceServiceRequest.FromString(body).resource_spans
-        for span in resource.scope_spans[0].spans
-        if span.trace_id.hex() == TRACE
-    ]
-    tool, step = spans
+    tool, step = spans_in(bodies, TRACE)
     assert (step.name, step.parent_span_id.hex()) == ("sandgate.step", PARENT)
     assert (tool.name, tool.parent_span_id) == ("sandgate.tool", step.span_id)
     assert call.traceparent.startswith(f"00-{TRACE}-{tool.span_id.hex()}")
@@ -101,3 +107,21 @@ def test_code_is_logged_on_request(serve):
     wire = Wire(server.address)
     wire.run(wire.create(), "x = 'a'\ny = 2")
     assert json.loads(server.log.splitlines()[-1])["code"] == "x = 'a'\ny = 2"
+
+
+def test_the_tools_span_descends_from_the_agents(serve, collector):
+    endpoint, bodies = collector
+    server = serve(f'telemetry.otlp_endpoint = "{endpoint}"\n{PROCESS}')
+    with (
+        TracerProvider().get_tracer("agent").start_as_current_span("run") as run,
+        SandboxExecutor("process", server=server.address) as executor,
+    ):
+        executor.send_tools({"parent": lambda: trace.get_current_span().get_span_context().span_id})
+        seen_by_tool = executor("parent()").output
+    server.stop()
+    agent = run.get_span_context()
+    spans = {span.name: span for span in spans_in(bodies, f"{agent.trace_id:032x}")}
+    for name in ("sandgate.create_session", "sandgate.step"):
+        assert int.from_bytes(spans[name].parent_span_id) == agent.span_id
+    assert spans["sandgate.tool"].parent_span_id == spans["sandgate.step"].span_id
+    assert int.from_bytes(spans["sandgate.tool"].span_id) == seen_by_tool

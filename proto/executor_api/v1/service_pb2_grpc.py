@@ -191,7 +191,7 @@ class ExecutorServiceServicer(object):
         minutes. Cancelling the call leaves nothing behind.
         NOT_FOUND            PROFILE_NOT_FOUND    The message lists the profiles.
         FAILED_PRECONDITION  UNENFORCEABLE        The backend cannot enforce a limit that was asked for.
-        FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message names the package.
+        FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message and the key "package" name it.
         FAILED_PRECONDITION  BACKEND_NOT_READY    An operator must act: no engine, image, key or extra.
         UNAVAILABLE          BACKEND_UNAVAILABLE  The backend failed, and may recover.
         RESOURCE_EXHAUSTED   RATE_LIMITED         Try again after the RetryInfo's delay.
@@ -327,7 +327,7 @@ class ExecutorServiceServicer(object):
     def InstallPackages(self, request, context):
         """Resolves packages on the server and places them in the sandbox, which needs no network. Later
         generations get them too. It also works while a step waits for a ToolReply.
-        FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message names the package.
+        FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message and the key "package" name it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -59,7 +59,7 @@ class ExecutorServiceStub:
     minutes. Cancelling the call leaves nothing behind.
       NOT_FOUND            PROFILE_NOT_FOUND    The message lists the profiles.
       FAILED_PRECONDITION  UNENFORCEABLE        The backend cannot enforce a limit that was asked for.
-      FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message names the package.
+      FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message and the key "package" name it.
       FAILED_PRECONDITION  BACKEND_NOT_READY    An operator must act: no engine, image, key or extra.
       UNAVAILABLE          BACKEND_UNAVAILABLE  The backend failed, and may recover.
       RESOURCE_EXHAUSTED   RATE_LIMITED         Try again after the RetryInfo's delay.
@@ -188,7 +188,7 @@ class ExecutorServiceStub:
     ]
     """Resolves packages on the server and places them in the sandbox, which needs no network. Later
     generations get them too. It also works while a step waits for a ToolReply.
-      FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message names the package.
+      FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message and the key "package" name it.
     """
 
     ListProfiles: grpc.UnaryUnaryMultiCallable[
@@ -235,7 +235,7 @@ class ExecutorServiceAsyncStub:
     minutes. Cancelling the call leaves nothing behind.
       NOT_FOUND            PROFILE_NOT_FOUND    The message lists the profiles.
       FAILED_PRECONDITION  UNENFORCEABLE        The backend cannot enforce a limit that was asked for.
-      FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message names the package.
+      FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message and the key "package" name it.
       FAILED_PRECONDITION  BACKEND_NOT_READY    An operator must act: no engine, image, key or extra.
       UNAVAILABLE          BACKEND_UNAVAILABLE  The backend failed, and may recover.
       RESOURCE_EXHAUSTED   RATE_LIMITED         Try again after the RetryInfo's delay.
@@ -364,7 +364,7 @@ class ExecutorServiceAsyncStub:
     ]
     """Resolves packages on the server and places them in the sandbox, which needs no network. Later
     generations get them too. It also works while a step waits for a ToolReply.
-      FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message names the package.
+      FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message and the key "package" name it.
     """
 
     ListProfiles: grpc.aio.UnaryUnaryMultiCallable[
@@ -413,7 +413,7 @@ class ExecutorServiceServicer(metaclass=abc.ABCMeta):
         minutes. Cancelling the call leaves nothing behind.
           NOT_FOUND            PROFILE_NOT_FOUND    The message lists the profiles.
           FAILED_PRECONDITION  UNENFORCEABLE        The backend cannot enforce a limit that was asked for.
-          FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message names the package.
+          FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message and the key "package" name it.
           FAILED_PRECONDITION  BACKEND_NOT_READY    An operator must act: no engine, image, key or extra.
           UNAVAILABLE          BACKEND_UNAVAILABLE  The backend failed, and may recover.
           RESOURCE_EXHAUSTED   RATE_LIMITED         Try again after the RetryInfo's delay.
@@ -574,7 +574,7 @@ class ExecutorServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[executor_api.v1.session_pb2.InstallPackagesResponse, collections.abc.Awaitable[executor_api.v1.session_pb2.InstallPackagesResponse]]:
         """Resolves packages on the server and places them in the sandbox, which needs no network. Later
         generations get them too. It also works while a step waits for a ToolReply.
-          FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message names the package.
+          FAILED_PRECONDITION  PACKAGE_UNAVAILABLE  The message and the key "package" name it.
         """
 
     @abc.abstractmethod

@@ -234,8 +234,8 @@ class ToolCall(google.protobuf.message.Message):
     step: builtins.int
     """The step."""
     call_id: builtins.int
-    """Unique within the session's generation. After a Rejoin, answer an id that you have seen with
-    the reply that you gave; do not run the tool again.
+    """Unique within the session's generation. A call is repeated if a connection broke before its
+    reply arrived: answer an id that you have seen with the same reply, and do not run the tool again.
     """
     name: builtins.str
     """One of the names that SendTools declared."""

@@ -1,0 +1,153 @@
+"""Docker sessions through restarts of a real server, and clients that come and go."""
+
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from executor_server.tokens import TokenFile
+from sandgate import Client, SandboxExecutor, errors
+from tests.backends.docker import connect
+from tests.services import eventually
+
+CONFIG = 'tokens_file = "tokens.json"\n[profiles.docker]\nbackend = "docker"\n'
+HOW = pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
+
+
+@pytest.fixture
+def host(serve):
+    """Start a server with the tenants red and blue, and remove its containers afterwards."""
+    engine, servers = connect(), []
+
+    def start(before="", after=""):
+        server = serve(f"{before}\n{CONFIG}{after}")
+        tokens = TokenFile(server.folder / "tokens.json")
+        server.red, server.blue = (
+            {
+                "server": server.address,
+                "token": tokens.add(name, admin=False, note="")[1],
+                "retry_seconds": 120,
+            }
+            for name in ("red", "blue")
+        )
+        own = {"label": "sandgate.server=" + server.log.split("Serving as ")[1].split('"')[0]}
+        server.containers = lambda: engine.api.containers(all=True, filters=own)
+        servers.append(server)
+        return server
+
+    yield start
+    for server in servers:
+        server.stop()
+        for container in server.containers():
+            if container["State"] != "removing":
+                engine.api.remove_container(container["Id"], force=True)
+    engine.close()
+
+
+def restart(server, how):
+    server.stop(how)
+    server.start()
+
+
+@HOW
+def test_variables_tools_packages_and_owner_survive(host, how):
+    server = host(after="pool_size = 1")
+    eventually(server.containers)
+    with SandboxExecutor("docker", labels={"run": "7"}, **server.red) as executor:
+        executor.send_tools({"twice": lambda n: 2 * n})
+        executor("x = 21")
+        eventually(lambda: any("r1-" in one["Names"][0] for one in server.containers()))
+        restart(server, how)
+        assert executor("twice(x)").output == 42
+        with Client(**server.red) as red, Client(**server.blue) as blue:
+            (session,) = red.list_sessions()
+            assert (session.id, session.generation, session.last_step) == (executor.session_id, 1, 2)
+            assert dict(session.labels) == {"run": "7"}
+            with pytest.raises(errors.SessionNotFoundError):
+                blue.get_session(session.id)
+    # The earlier server's spare is gone too, and only this one's is left.
+    eventually(lambda: len(server.containers()) == 1)
+
+
+@HOW
+def test_a_step_caught_in_the_middle_reports_its_outcome_and_runs_once(host, how):
+    server = host("lifetimes.shutdown_seconds = 0")
+    restarting = threading.Thread(target=restart, args=(server, how))
+
+    def on_output(text):
+        if "running" in text:
+            restarting.start()
+
+    with SandboxExecutor("docker", on_output=on_output, **server.red) as executor:
+        executor.send_tools({"twice": lambda n: 2 * n})
+        executor("import time\nruns = 0")
+        assert executor("runs += 1\nprint('running')\ntime.sleep(3)\ntwice(runs)").output == 2
+        restarting.join()
+        assert executor("runs").output == 1
+
+
+def test_a_tool_caught_in_the_middle_is_not_run_again(host):
+    server, calls = host(), []
+
+    def crash():
+        calls.append(1)
+        restart(server, signal.SIGKILL)
+        return "done"
+
+    with SandboxExecutor("docker", **server.red) as executor:
+        executor.send_tools({"crash": crash})
+        assert (executor("crash()").output, calls) == ("done", [1])
+
+
+def test_a_step_whose_container_went_with_the_server_is_not_run_again(host):
+    server, calls = host(), []
+
+    def lose_both():
+        calls.append(1)
+        server.stop(signal.SIGKILL)
+        connect().api.kill(server.containers()[0]["Id"])
+        server.start()
+
+    with SandboxExecutor("docker", **server.red) as executor:
+        executor.send_tools({"lose_both": lose_both})
+        with pytest.raises(Exception, match="unknown"):
+            executor("lose_both()")
+        assert calls == [1]
+
+
+def test_another_process_attaches_and_a_killed_one_loses_its_lease(host):
+    server = host("lifetimes.lease_seconds = 6")
+    program = (
+        "import sys, time, sandgate\n"
+        f"session = sandgate.Client(**{server.red!r}).create_session('docker')\n"
+        "session.run('x = 5')\n"
+        "print(session.id, flush=True)\n"
+        "time.sleep(200)"
+    )
+    with (
+        subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True) as agent,
+        Client(**server.red) as client,
+    ):
+        try:
+            session_id = agent.stdout.readline().strip()
+            with client.attach(session_id) as attached:
+                assert attached.run("x").value == 5
+                first_expiry = attached.refresh().expire_time.ToMilliseconds()
+            # Listing renews nothing, so only the thinking agent can have moved the expiry this far.
+            eventually(lambda: client.list_sessions()[0].expire_time.ToMilliseconds() > first_expiry + 6000)
+        finally:
+            agent.kill()
+        eventually(lambda: not client.list_sessions() and not server.containers())
+
+
+def test_the_client_waits_for_room_but_not_for_ever(host):
+    server = host("caps.sessions = 1")
+    with Client(**server.red) as patient, Client(**{**server.blue, "retry_seconds": 1}) as hasty:
+        first = patient.create_session()
+        with pytest.raises(errors.CapacityError, match="cap of 1"):
+            hasty.create_session()
+        threading.Timer(1.5, first.close).start()
+        with patient.create_session() as second:
+            assert second.run("1").value == 1

@@ -1,0 +1,45 @@
+"""The docs' links lead somewhere, and the configuration's page matches the code."""
+
+import re
+
+import pytest
+import trustme
+
+from executor_server import config
+from executor_server.serve import checked_config, offline_catalog
+from tests.services import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def test_every_configuration_key_is_described():
+    text = (ROOT / "docs/configuration.md").read_text()
+    keys = {key for table in config.Table.__subclasses__() for key in table.model_fields}
+    assert [key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", text)] == []
+
+
+def test_the_example_configurations_are_valid(tmp_path):
+    certificate = trustme.CA().issue_cert("localhost")
+    certificate.cert_chain_pems[0].write_to_path(tmp_path / "server.pem")
+    certificate.private_key_pem.write_to_path(tmp_path / "server.key")
+    example = re.search(r"(?s)```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text())[1]
+    (tmp_path / "sandgate.toml").write_text(example)
+    assert list(offline_catalog(checked_config(tmp_path / "sandgate.toml")).pools) == ["analysis"]
+    assert list(offline_catalog(checked_config(ROOT / "deploy/sandgate.toml")).pools) == ["docker"]
