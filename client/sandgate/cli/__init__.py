@@ -6,17 +6,15 @@ from typing import Annotated
 
 import typer
 
-from .images import images
 from .serve import serve
+from .server_programs import add_server_programs
 
 # Rich's help and tracebacks would double the time to start.
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
 )
 app.command()(serve)
-app.command(
-    context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False
-)(images)
+add_server_programs(app)
 
 
 def _show_version(wanted: bool) -> None:

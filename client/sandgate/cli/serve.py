@@ -22,7 +22,9 @@ def serve(
         str | None,
         typer.Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. The default is on loopback."),
     ] = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of profiles.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", envvar="SANDGATE_CONFIG", help="A TOML file of profiles.")
+    ] = None,
 ) -> None:
     """Run a server that several programs can share."""
     require_server()
