@@ -180,7 +180,7 @@ class Guest:
 
     def _work_aside(self, job: Job) -> None:
         try:
-            reply = getattr(self, f"_serve_{job.header['op']}")(job.header, job.payload) or ({}, b"")
+            reply: Frame = getattr(self, f"_serve_{job.header['op']}")(job.header, job.payload) or ({}, b"")
         except Exception as error:
             reply = {"error": self._explain(error)}, b""
         with self.link.lock:

@@ -30,7 +30,26 @@ def parse(source: str, filename: str) -> Any:
     return compile(source, filename, "exec", _FLAGS | ast.PyCF_ONLY_AST, dont_inherit=True)
 
 
-def compile_step(tree: Any, source: str, filename: str) -> CodeType:
+def compile_step(source: str, filename: str) -> CodeType:
+    try:
+        return _compile_changed(_parse_step(source, filename), source, filename)
+    except RecursionError:
+        # Python compiles deeper code from text than from a tree. It then runs as written.
+        return compile(source, filename, "exec", _FLAGS, dont_inherit=True)  # type: ignore[no-any-return]
+
+
+def _parse_step(source: str, filename: str) -> Any:
+    try:
+        return parse(source, filename)
+    except SyntaxError:
+        if "!" not in source and "%" not in source:
+            raise
+    from .shell import parse_with_commands
+
+    return parse_with_commands(source, filename)
+
+
+def _compile_changed(tree: Any, source: str, filename: str) -> CodeType:
     if tree.body:
         tree.body[-1:] = _keep_value(tree.body[-1], nested=False)
     if "try" in source or "with" in source:

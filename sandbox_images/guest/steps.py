@@ -12,7 +12,7 @@ from executor_api.codec import EncodeError, describe, encode, stand_in
 from . import namespace
 from .errors import FinalAnswer
 from .imports import after_import
-from .rewrite import HOOKS, SCRATCH, VALUE, compile_step, parse
+from .rewrite import HOOKS, SCRATCH, VALUE, compile_step
 from .slots import Parcel
 from .tools import Tools
 from .tracebacks import Sources, describe_failure
@@ -113,18 +113,7 @@ class Steps:
         filename = self.sources.add(job.header["step"], source)
         for transform in self.transformers:
             source = transform(source)
-        try:
-            tree = parse(source, filename)
-        except SyntaxError:
-            if "!" not in source and "%" not in source:
-                raise
-            tree = None
-        if tree is None:
-            from .shell import parse_with_commands
-
-            tree = parse_with_commands(source, filename)
-        code = compile_step(tree, source, filename)
-        del tree
+        code = compile_step(source, filename)
         scope = self.namespace
         scope.update(dict.fromkeys(SCRATCH), __name__="__main__", __builtins__=builtins)
         scope[HOOKS] = self._hooks

@@ -131,6 +131,8 @@ class Tools:
 
     def call_host(self, name: str, arguments: dict[str, Any]) -> Parcel | None:
         self._require_step(name)
+        if not isinstance(self._tools.get(name), HostTool):
+            raise NameError(f"The tool {name} is no longer available.")
         options = self._steps.options
         plain = bool(options.get("plain"))
         fallback: Any = "pickle_or_stand_in" if options.get("pickle") else "stand_in"

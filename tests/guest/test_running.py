@@ -111,7 +111,9 @@ def test_tool_arguments_take_their_names(guest):
     assert guest.value("echo(1, 2, 3, c=4, self=5)") == {"a": 1, "b": 2, "*": [3], "c": 4, "self": 5}
     assert "multiple values for argument 'a'" in guest.error("echo(1, a=2)")
     assert "TypeError: echo() was not called" in guest.error("echo([object()])")
+    guest.run("kept = echo")
     guest.declare()
+    assert "echo is no longer available" in guest.error("kept(1)")
     assert "NameError" in guest.error("echo(1)")
 
 
@@ -263,7 +265,7 @@ def test_memory_error_is_survived(fresh, hog):
     fresh.run("import resource\nresource.setrlimit(resource.RLIMIT_DATA, (150 << 20, 150 << 20))")
     for _ in range(2):
         failure = fresh.run(f"held = []\nwhile True: held.append({hog})")["failure"]
-        assert failure["kind"] == "memory" and "held.append" in failure["message"]
+        assert failure["kind"] == "memory" and failure["message"].endswith("MemoryError")
         assert fresh.value("del held\n1") == 1
 
 
@@ -288,3 +290,34 @@ def is_running(pid):
             return file.read().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+def test_code_too_deep_to_rewrite_still_runs(guest):
+    assert guest.value("final_answer(" + " + ".join(["1"] * 1500) + ")") == 1500
+
+
+def test_added_checks_can_be_pickled_with_a_function(guest):
+    code = "import pickle\nhooks = pickle.loads(pickle.dumps(__sandgate__))\nhooks.caught(), hooks.resumed()"
+    assert guest.value(code) == (0, 0)
+
+
+def test_extensions_transform_source_and_add_displays(fresh):
+    fresh.run(
+        "from sandgate_guest import displays\nguest = __sandgate__._guest\n"
+        "guest.steps.transformers.append(lambda source: source.replace('?', '7'))\n"
+        "guest.steps.finishers.append(lambda: displays.send(guest.link, 'text/html', b'<p>'))"
+    )
+    assert fresh.value("? * 2") == 14 and fresh.displays == [("text/html", b"<p>")] * 2
+
+
+@pytest.mark.parametrize(
+    ("network", "advice"), [(False, "no network access"), (["a.test"], "only these hosts: a.test")]
+)
+def test_network_error_gets_advice_even_when_wrapped(fresh, network, advice):
+    fresh.open(network=network)
+    code = "import socket\ntry:\n    raise socket.gaierror(-3, 'x')\nexcept OSError:\n    raise ValueError"
+    assert advice in fresh.error(code)
+
+
+def test_unknown_magic_gets_advice(guest):
+    assert "%timeit is an IPython magic" in guest.error("x = 1\n%timeit x")
