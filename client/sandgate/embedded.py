@@ -27,16 +27,16 @@ class _Server:
                 "Pass server=, set SANDGATE_SERVER, or run: pip install sandgate"
             )
         # Sharing stderr would let the server print after its owner has gone, and hold the owner's pipes open.
-        kept = os.environ.get("SANDGATE_EMBEDDED_LOG")
+        debug = bool(os.environ.get("SANDGATE_DEBUG"))
         try:
-            self._log = open(kept, "a+b", 0) if kept else tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             # -P: a file of the user's, such as ./random.py, must not shadow the server's imports.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "executor_server.embedded", "--owner", str(os.getpid())],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=self._log,
+                stderr=None if debug else self._log,
                 # Ctrl-C at the terminal is for the step, not for the server.
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),

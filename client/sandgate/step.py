@@ -13,7 +13,13 @@ from executor_api.limits import MAX_LOG_CHARS, MAX_VALUE_BYTES, MIB
 from executor_api.logs import CappedLog
 from executor_api.v1 import step_pb2 as pb
 
-from .errors import SandboxReplacedError, SandgateError, ServerError, StepOutOfOrderError
+from .errors import (
+    SandboxReplacedError,
+    SandgateError,
+    ServerError,
+    SessionNotFoundError,
+    StepOutOfOrderError,
+)
 from .results import Display, StepError
 from .tools import Reply
 from .wire import Incoming
@@ -103,6 +109,10 @@ class StepProtocol:
                 pb.STEP_ERROR_KIND_SANDBOX_LOST,
                 "The sandbox was lost while the server was out of reach, and the code may have run in part. "
                 "A new one has taken its place: all variables and files from earlier steps are gone.",
+            )
+        if isinstance(error, SessionNotFoundError) and self._ever_rejoined:
+            error.args = (
+                f"{error} The outcome of the step that was running is unknown; it was not run again.",
             )
         if not isinstance(error, StepOutOfOrderError) or "last_step" not in error.metadata:
             raise error
