@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from .config import Caps
 from .errors import Reason, ServiceError
@@ -40,6 +40,13 @@ class Admission:
                     )
                 levels[key] = (level - 1, now)
         self._buckets.update(levels)
+
+
+def check_tenant(new: SessionRecord, others: Iterable[SessionRecord], caps: Caps) -> None:
+    """Raise unless `new` fits beside `others`, among which a session may come more than once."""
+    own = {record.session_id: record for record in others if record.tenant == new.tenant}
+    own.pop(new.session_id, None)
+    _check_room(f"The tenant '{new.tenant}'", caps, list(own.values()), new.memory_mb)
 
 
 def _check_room(who: str, caps: Caps, held: Sequence[SessionRecord], memory_mb: int) -> None:

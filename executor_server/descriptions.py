@@ -46,6 +46,14 @@ def describe_session(registry: Registry, session: Session, *, brief: bool = Fals
     return message
 
 
+def describe_elsewhere(registry: Registry, profile: Profile, record: SessionRecord) -> pb.Session:
+    """What is known of a session without asking the replica that holds it."""
+    message = describe_record(record)
+    message.capabilities.CopyFrom(_capabilities(profile))
+    message.lease_seconds = registry.config.lifetimes.lease_seconds
+    return message
+
+
 async def describe_profile(profile: Profile, *, check: bool) -> pb.Profile:
     defaults, ceilings = profile.config.defaults, profile.config.ceilings
     message = pb.Profile(

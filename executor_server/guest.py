@@ -179,7 +179,7 @@ class Guest:
                 self._watch.cancel()
             if hasattr(self, "link"):
                 self.link.end()
-            self._release = spawn(self._let_go(destroy))
+            self._release = spawn(self._let_go(destroy and ending.cause is not Cause.MOVED))
             if self.on_end is not None:
                 self.on_end(ending)
         return self._release
@@ -191,6 +191,8 @@ class Guest:
         finally:
             if hasattr(self, "link"):
                 await self._disconnect()
+        if not destroy:
+            await self.sandbox.release()
 
     async def _connect(self, resume: bool) -> None:
         spec = self.spec

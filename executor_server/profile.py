@@ -186,8 +186,9 @@ class Profile:
             raise ServiceError(Reason.INVALID_ARGUMENT, message) from None
         site = self.site
         packages = PackageStore(site.cache_dir, self.config.index)
+        accepted = self.config.accept_unenforced_network
         return backend_type(
-            settings, Context(site.server_id, self.name, site.shared, site.cache_dir, packages)
+            settings, Context(site.server_id, self.name, site.shared, site.cache_dir, packages, accepted)
         )
 
     def _egress(self, rule: NetworkRule) -> Egress:

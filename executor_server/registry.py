@@ -10,14 +10,16 @@ from collections import OrderedDict
 from executor_api.v1 import session_pb2 as pb
 
 from .access import Caller
-from .admission import Admission
+from .admission import Admission, check_tenant
 from .catalog import Catalog
-from .config import Config
+from .config import Caps, Config
 from .errors import Reason, ServiceError
 from .observer import Observer
 from .packages import to_requirements
+from .pool import Pool
 from .progress import Progress
 from .record import SessionRecord
+from .replicas_ledger import Ledger
 from .session import Session
 from .tasks import spawn
 
@@ -37,6 +39,11 @@ def shutting_down() -> ServiceError:
     return ServiceError(
         Reason.SHUTTING_DOWN, "The server is shutting down. Try again shortly.", retry_after=0.2
     )
+
+
+def moved() -> ServiceError:
+    message = "The session is moving between replicas of the server. Try again shortly."
+    return ServiceError(Reason.SHUTTING_DOWN, message, retry_after=0.05)
 
 
 class Registry:
@@ -62,6 +69,7 @@ class Registry:
             self.starting[session.id] = session
             try:
                 warm = await session.start(progress)
+                await self._confirm(session, caller.rules.caps)
             finally:
                 del self.starting[session.id]
         except ServiceError as error:
@@ -89,7 +97,7 @@ class Registry:
         if self.draining:
             raise shutting_down()
         tenant, why = self.ended.get(session_id, ("", ""))
-        raise _not_found(session_id, why if tenant == caller.tenant else "")
+        raise not_found(session_id, why if tenant == caller.tenant else "")
 
     def visible_to(self, caller: Caller) -> list[Session]:
         return [one for one in self.sessions.values() if caller.admin or one.record.tenant == caller.tenant]
@@ -101,7 +109,29 @@ class Registry:
             if len(self.ended) > _REMEMBERED_ENDINGS:
                 self.ended.popitem(last=False)
             self.observer.session_ended(session.record, why)
-        return asyncio.shield(spawn(session.close(_not_found(session.id, why))))
+        return asyncio.shield(spawn(session.close(not_found(session.id, why))))
+
+    def leave(self, session: Session, why: str, error: ServiceError) -> asyncio.Future[None]:
+        """Forget the session now, and leave its sandbox running for another server."""
+        if self.sessions.get(session.id) is session:
+            del self.sessions[session.id]
+            self.observer.session_ended(session.record, why)
+        # At once, or a running step would tell its client that the sandbox is lost.
+        session.refusal = error
+        if session.attached is not None:
+            session.attached.end(error)
+        return asyncio.shield(spawn(session.close(error, destroy=False)))
+
+    def new_session(self, record: SessionRecord, pool: Pool) -> Session:
+        session = Session(record, pool, self.observer)
+        if pool.profile.backend.ledger is not None:
+            session.on_moved = lambda: self.leave(session, "moved", moved())
+        return session
+
+    def ledgers(self) -> list[tuple[Pool, Ledger]]:
+        """The profiles whose sessions this server shares with its replicas."""
+        pools = self.catalog.to_sweep() if self.shared else []
+        return [(pool, ledger) for pool in pools if (ledger := pool.profile.backend.ledger) is not None]
 
     def lease_left(self, session: Session) -> float | None:
         return (
@@ -135,9 +165,7 @@ class Registry:
         closing = []
         for session in list(self.sessions.values()):
             if self.shared and session.profile.backend.capabilities.survives_restart:
-                del self.sessions[session.id]
-                self.observer.session_ended(session.record, "left_for_restart")
-                closing.append(asyncio.shield(spawn(session.close(shutting_down(), destroy=False))))
+                closing.append(self.leave(session, "left_for_restart", shutting_down()))
             else:
                 closing.append(self.end(session, "shutdown"))
         await asyncio.gather(*closing)
@@ -171,11 +199,30 @@ class Registry:
             labels=tuple(sorted(labels.items())),
         )
         held = [session.record for session in (*self.sessions.values(), *self.starting.values())]
+        if _counts(caller.rules.caps):
+            stored = [entry.record for _, ledger in self.ledgers() for entry in ledger.entries()]
+            others = [one for one in stored if one is not None and one.session_id not in self.ended]
+            check_tenant(record, [*held, *others], caller.rules.caps)
         self._admission.admit(record, held, self.config.caps, caller.rules.caps)
-        return Session(record, pool, self.observer)
+        return self.new_session(record, pool)
+
+    async def _confirm(self, session: Session, caps: Caps) -> None:
+        """Replicas may each have given out a tenant's last place. The session stored first has it."""
+        if session.profile.backend.ledger is None or not _counts(caps):
+            return
+        try:
+            rivals = [one for _, ledger in self.ledgers() for one in await ledger.rivals(session.record)]
+            check_tenant(session.record, rivals, caps)
+        except BaseException:
+            await asyncio.shield(spawn(session.close(not_found(session.id, "deleted"))))
+            raise
 
 
-def _not_found(session_id: str, why: str) -> ServiceError:
+def _counts(caps: Caps) -> bool:
+    return caps.sessions is not None or caps.memory_mb is not None
+
+
+def not_found(session_id: str, why: str) -> ServiceError:
     cause = _ENDINGS.get(why, "It was deleted, it lapsed, or it ended with an earlier server.")
     message = f"There is no session {session_id[:64]!r}. {cause} Create a new one."
     return ServiceError(Reason.SESSION_NOT_FOUND, message)

@@ -81,6 +81,7 @@ class SharedServer:
             asyncio.create_task(
                 self._repeat(self._sweeper.sweep, lambda: min(60, self._lease), after=restoring)
             ),
+            asyncio.create_task(self._repeat(self._server.replicas.takeover.sweep, self._replica_pause)),
             asyncio.create_task(self._repeat(self._trim, lambda: _TRIM_SECONDS)),
         ]
         logger.info("Serving as %s", self._site(self._config).server_id)
@@ -95,6 +96,10 @@ class SharedServer:
     @property
     def _lease(self) -> float:
         return self._config.lifetimes.lease_seconds
+
+    def _replica_pause(self) -> float:
+        """A dead replica's guests must be found before they give up on their server."""
+        return min(30, self._lease / 2, self._config.lifetimes.orphan_seconds / 4)
 
     def _site(self, config: Config) -> Site:
         place = f"{socket.gethostname()} {self._listeners[0].address}"

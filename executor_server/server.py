@@ -16,6 +16,7 @@ from .catalog import Catalog
 from .config import Config
 from .observer import Observer
 from .registry import Registry
+from .replicas import Replicas
 from .service import ExecutorService
 from .tasks import finish_spawned
 
@@ -40,9 +41,10 @@ class Server:
     def __init__(self, config: Config, gate: Gate, observer: Observer, *, shared: bool) -> None:
         self.catalog = Catalog(observer)
         self.registry = Registry(config, self.catalog, observer, shared=shared)
+        self.replicas = Replicas(self.registry)
         self.grpc = grpc.aio.server(options=_OPTIONS)
         self._health = cast(Any, health).aio.HealthServicer()
-        service = cast(Any, ExecutorService(self.registry, gate))
+        service = cast(Any, ExecutorService(self.registry, self.replicas, gate))
         service_pb2_grpc.add_ExecutorServiceServicer_to_server(service, self.grpc)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
         reflection.enable_server_reflection(

@@ -22,6 +22,7 @@ from .link import Refusal
 from .packages import to_requirements
 from .paging import page_of
 from .registry import Registry
+from .replicas import Replicas
 from .slow_calls import SlowCalls
 
 logger = logging.getLogger(__name__)
@@ -70,8 +71,9 @@ async def _peek(requests: AsyncIterator[T]) -> tuple[T, AsyncIterator[T]]:
 
 
 class ExecutorService:
-    def __init__(self, registry: Registry, gate: Gate) -> None:
+    def __init__(self, registry: Registry, replicas: Replicas, gate: Gate) -> None:
         self.registry = registry
+        self.replicas = replicas
         self.gate = gate
         self._slow_calls = SlowCalls()
 
@@ -96,30 +98,27 @@ class ExecutorService:
     async def GetSession(
         self, request: session_pb2.GetSessionRequest, caller: Caller, call: Call
     ) -> session_pb2.GetSessionResponse:
-        session = await self.registry.find(caller, request.session_id, as_admin=True)
-        return session_pb2.GetSessionResponse(session=describe_session(self.registry, session))
+        session = await self.replicas.describe(caller, request.session_id, as_admin=True)
+        return session_pb2.GetSessionResponse(session=session)
 
     @_rpc
     async def ListSessions(
         self, request: session_pb2.ListSessionsRequest, caller: Caller, call: Call
     ) -> session_pb2.ListSessionsResponse:
-        visible = self.registry.visible_to(caller)
-        return page_of([describe_session(self.registry, one, brief=True) for one in visible], request)
+        return page_of(await self.replicas.visible_to(caller), request)
 
     @_rpc
     async def RenewSession(
         self, request: session_pb2.RenewSessionRequest, caller: Caller, call: Call
     ) -> session_pb2.RenewSessionResponse:
-        session = await self.registry.find(caller, request.session_id)
-        return session_pb2.RenewSessionResponse(session=describe_session(self.registry, session))
+        session = await self.replicas.describe(caller, request.session_id, as_admin=False)
+        return session_pb2.RenewSessionResponse(session=session)
 
     @_rpc
     async def DeleteSession(
         self, request: session_pb2.DeleteSessionRequest, caller: Caller, call: Call
     ) -> session_pb2.DeleteSessionResponse:
-        await self.registry.end(
-            await self.registry.find(caller, request.session_id, as_admin=True), "deleted"
-        )
+        await self.replicas.delete(caller, request.session_id)
         return session_pb2.DeleteSessionResponse()
 
     @_rpc
@@ -128,7 +127,7 @@ class ExecutorService:
     ) -> namespace_pb2.SendToolsResponse:
         first, requests = await _peek(aiter(requests))
         await namespace.send_tools(
-            await self.registry.find(caller, first.session_id), first.generation, requests
+            await self.replicas.find(caller, first.session_id), first.generation, requests
         )
         return namespace_pb2.SendToolsResponse()
 
@@ -137,7 +136,7 @@ class ExecutorService:
         self, requests: AsyncIterator[namespace_pb2.SendVariablesRequest], caller: Caller, call: Call
     ) -> namespace_pb2.SendVariablesResponse:
         first, requests = await _peek(aiter(requests))
-        session = await self.registry.find(caller, first.session_id)
+        session = await self.replicas.find(caller, first.session_id)
         await namespace.send_variables(session, first.generation, requests)
         return namespace_pb2.SendVariablesResponse()
 
@@ -146,7 +145,7 @@ class ExecutorService:
         self, request: namespace_pb2.GetVariableRequest, caller: Caller, call: Call
     ) -> None:
         await namespace.get_variable(
-            await self.registry.find(caller, request.session_id), request, call.write
+            await self.replicas.find(caller, request.session_id), request, call.write
         )
 
     @_rpc
@@ -154,49 +153,50 @@ class ExecutorService:
         self, requests: AsyncIterator[step_pb2.AttachRequest], caller: Caller, call: Call
     ) -> None:
         first, requests = await _peek(aiter(requests))
-        session = await self.registry.find(caller, first.session_id)
+        session = await self.replicas.find_to_attach(caller, first.session_id)
         await Attachment(session, call, lambda: self.gate(call)).serve(requests)
 
     @_rpc
     async def Run(self, request: step_pb2.RunRequest, caller: Caller, call: Call) -> step_pb2.RunResponse:
-        return await unary_run.run(await self.registry.find(caller, request.session_id), request.step)
+        session = await self.replicas.find_to_run(caller, request.session_id, request.step)
+        return await unary_run.run(session, request.step)
 
     @_rpc
     async def Interrupt(
         self, request: step_pb2.InterruptRequest, caller: Caller, call: Call
     ) -> step_pb2.InterruptResponse:
-        session = await self.registry.find(caller, request.session_id)
-        return step_pb2.InterruptResponse(was_running=session.interrupt(request.interrupt))
+        was_running = await self.replicas.interrupt(caller, request.session_id, request.interrupt)
+        return step_pb2.InterruptResponse(was_running=was_running)
 
     @_rpc
     async def WriteFile(
         self, requests: AsyncIterator[files_pb2.WriteFileRequest], caller: Caller, call: Call
     ) -> files_pb2.WriteFileResponse:
         first, requests = await _peek(aiter(requests))
-        return await files.write_file(await self.registry.find(caller, first.session_id), first, requests)
+        return await files.write_file(await self.replicas.find(caller, first.session_id), first, requests)
 
     @_rpc
     async def ReadFile(self, request: files_pb2.ReadFileRequest, caller: Caller, call: Call) -> None:
-        await files.read_file(await self.registry.find(caller, request.session_id), request, call.write)
+        await files.read_file(await self.replicas.find(caller, request.session_id), request, call.write)
 
     @_rpc
     async def ListFiles(
         self, request: files_pb2.ListFilesRequest, caller: Caller, call: Call
     ) -> files_pb2.ListFilesResponse:
-        return await files.list_files(await self.registry.find(caller, request.session_id), request)
+        return await files.list_files(await self.replicas.find(caller, request.session_id), request)
 
     @_rpc
     async def DeleteFile(
         self, request: files_pb2.DeleteFileRequest, caller: Caller, call: Call
     ) -> files_pb2.DeleteFileResponse:
-        await files.delete_file(await self.registry.find(caller, request.session_id), request)
+        await files.delete_file(await self.replicas.find(caller, request.session_id), request)
         return files_pb2.DeleteFileResponse()
 
     @_rpc
     async def InstallPackages(
         self, request: session_pb2.InstallPackagesRequest, caller: Caller, call: Call
     ) -> session_pb2.InstallPackagesResponse:
-        session = await self.registry.find(caller, request.session_id)
+        session = await self.replicas.find(caller, request.session_id)
         requirements = to_requirements(list(request.packages))
         caller.check_packages(requirements)
         with self._slow_calls.reporting((caller.tenant, request.request_id)) as progress:

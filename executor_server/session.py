@@ -6,14 +6,14 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Protocol
 
 from executor_api.limits import MAX_CODE_BYTES, MAX_LOG_CHARS
 from executor_api.v1 import step_pb2 as pb
 
 from . import outcomes
-from .backends.base import Ending, SandboxSpec
+from .backends.base import Cause, Ending, SandboxSpec
 from .errors import Reason, ServiceError
 from .fields import GuestFault
 from .guest import Guest, GuestInfo
@@ -49,6 +49,8 @@ class Session:
         # Set when no new work may start.
         self.refusal: ServiceError | None = None
         self.renewed = self.used = time.monotonic()
+        # Called if another replica takes the sandbox.
+        self.on_moved: Callable[[], object] | None = None
         self._observer = observer
         self._lock = asyncio.Lock()
         self._starting: asyncio.Task[bool] | None = None
@@ -66,7 +68,12 @@ class Session:
 
     @property
     def in_use(self) -> bool:
-        return self.running or self._lock.locked()
+        return self.running or self.serving
+
+    @property
+    def serving(self) -> bool:
+        """Whether a call other than a step has the guest."""
+        return self._lock.locked()
 
     @property
     def spec(self) -> SandboxSpec:
@@ -80,6 +87,8 @@ class Session:
         """Give the session a sandbox, and say whether that was warm."""
         spec = self.spec
         warm = self.pool.take(spec)
+        if self.profile.backend.ledger is not None:
+            return await self._start_on_record(warm, progress)
         self._hold(warm or await self.profile.start(spec, progress))
         self.pool.note_use(spec)
         if warm is not None:
@@ -101,10 +110,19 @@ class Session:
         self.guest = None
         if self._closed:
             return
+        if ending.cause is Cause.MOVED and self.on_moved is not None:
+            self.on_moved()
+            return
         self._observer.sandbox_lost(self.record, ending.cause)
         self._last_ending = ending.message
         self.record = dataclasses.replace(self.record, generation=self.record.generation + 1)
         self.tools, self.last_step = frozenset(), 0
+        self.stay_on_record()
+
+    def stay_on_record(self) -> None:
+        """Other replicas know of a session only by its sandbox, so there it is replaced at once."""
+        if self.profile.backend.ledger is not None and self.guest is None and not self._closed:
+            self._replace()
 
     @contextlib.asynccontextmanager
     async def use(self, generation: int = 0, *, beside_tool: bool = False) -> AsyncIterator[Guest]:
@@ -174,12 +192,27 @@ class Session:
         if self.attached is not None:
             self.attached.end(why)
         if self._starting is not None:
+            if not destroy and self.profile.backend.ledger is not None:
+                await asyncio.wait([self._starting], timeout=10)
             self._starting.cancel()
             await asyncio.wait([self._starting])
         if self._claiming is not None and not destroy:
             await asyncio.wait([self._claiming])
         if self.guest is not None:
             await asyncio.wait([self.guest.end(RELEASED, destroy=destroy)])
+
+    async def _start_on_record(self, warm: Guest | None, progress: Progress) -> bool:
+        """The next call may reach another replica, so the record is stored before this one returns."""
+        guest = warm or await self.profile.start(self.spec, progress)
+        try:
+            await guest.sandbox.claim(self.record)
+        except BaseException as error:
+            guest.end(RELEASED)
+            if warm is None or not isinstance(error, ServiceError):
+                raise
+            return await self._start_on_record(None, progress)
+        self._hold(guest)
+        return warm is not None
 
     def _hold(self, guest: Guest) -> None:
         self.guest, self.info = guest, guest.info

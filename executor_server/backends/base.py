@@ -24,6 +24,7 @@ from ..record import SessionRecord
 
 if TYPE_CHECKING:
     from ..packages import PackageStore, Target, Wheel
+    from ..replicas_ledger import Ledger
 
 
 class Settings(pydantic.BaseModel):
@@ -57,6 +58,8 @@ class Context:
     shared: bool
     cache_dir: Path
     packages: PackageStore
+    # The operator allows a network that is not closed, so the backend need not check that it is.
+    accept_unenforced_network: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,8 @@ class Cause(enum.StrEnum):
     # Removed, evicted or lost by something other than this server.
     VANISHED = "vanished"
     EXPIRED = "expired"
+    # It runs on, but is no longer this server's. Only for a backend with a ledger.
+    MOVED = "moved"
     # The server's own findings, which no backend reports.
     WOULD_NOT_STOP = "would_not_stop"
     UNRESPONSIVE = "unresponsive"
@@ -170,6 +175,9 @@ class Sandbox(abc.ABC):
     async def claim(self, record: SessionRecord) -> None:  # noqa: B027 - optional
         """Store the record out of the guest's reach, in place of any older one."""
 
+    async def release(self) -> None:  # noqa: B027 - optional
+        """Note that this server has left the sandbox running, for another to take."""
+
     async def extend(self, seconds: float) -> None:  # noqa: B027 - optional
         """Move an expiry on the provider's side to `seconds` from now."""
 
@@ -183,6 +191,8 @@ class Backend(abc.ABC, Generic[SettingsT]):
     settings_type: ClassVar[type[Settings]] = Settings
     # Its sandboxes cost money, so the server makes and looks for none unasked.
     metered: ClassVar[bool] = False
+    # Lets replicas of a shared server serve each other's sessions. It takes the place of `list_own`.
+    ledger: Ledger | None = None
 
     def __init__(self, settings: SettingsT, context: Context) -> None:
         self.settings = settings

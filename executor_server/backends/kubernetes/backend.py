@@ -1,0 +1,145 @@
+"""The `kubernetes` backend: the guest listens on a socket in its pod, and an exec'd relay reaches it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NoReturn
+
+from ... import guest_source
+from ...errors import Reason, ServiceError
+from ...guest import Guest
+from ...network_rule import NetworkRule
+from ...profile import RELEASED
+from ...progress import Progress
+from ...tasks import spawn
+from ..base import Backend, Capabilities, Context, Sandbox, SandboxSpec
+from . import manifest
+from .api import Json
+from .ledger import PodLedger
+from .network_check import NetworkCheck
+from .pods import Pods
+from .sandbox import PodSandbox
+from .settings import KubernetesSettings
+
+# An ended pod's own server, if it lives, removes it long before this.
+_ABANDONED_SECONDS = 600
+
+
+class KubernetesBackend(Backend[KubernetesSettings]):
+    settings_type = KubernetesSettings
+    # A kubeconfig that happens to be there may be for production, so it is not used unasked.
+    metered = True
+
+    def __init__(self, settings: KubernetesSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._pods = Pods(settings, context)
+        self._network = NetworkCheck(self._pods)
+        self._tidying: asyncio.Task[None] | None = None
+        if context.shared:
+            self.ledger = PodLedger(self._pods)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        closes = not self.context.accept_unenforced_network
+        return Capabilities(closed_network=closes, host_list=closes, survives_restart=True)
+
+    async def check(self) -> None:
+        pod = self._manifest(SandboxSpec(128, NetworkRule(), (), 60, 60))
+        pod["metadata"]["generateName"] = "sandgate-"
+        await self._pods.submit(pod, dryRun="All")
+        if self.capabilities.closed_network:
+            await self._network.require()
+
+    async def prepare(self, packages: Sequence[str], progress: Progress) -> None:
+        """Only a running guest can say which wheels suit the image."""
+        spec = SandboxSpec(256, NetworkRule(), (), 300, 3600)
+        guest = Guest(await self.create(spec, progress), spec, _no_egress)
+        try:
+            await guest.open()
+            if packages:
+                await self.resolve(packages, guest.info.target, progress)
+        finally:
+            await guest.end(RELEASED)
+
+    async def create(self, spec: SandboxSpec, progress: Progress) -> Sandbox:
+        boot = await asyncio.to_thread(self._boot, spec)
+        await self._pods.watch.open()
+        self._tidying = self._tidying or asyncio.create_task(self._remove_abandoned())
+        # The pod is its session's record, so it does not wait for the check. It gets no guest until then.
+        checking = asyncio.create_task(self._check_network(spec))
+        try:
+            pod = await self._pods.start(self._manifest(spec), progress, spec.record)
+        except BaseException:
+            checking.cancel()
+            raise
+        sandbox = PodSandbox(self._pods, pod.name, pod.term, tunnelled=not self._is_direct(spec), boot=boot)
+        try:
+            if not checking.done():
+                progress("Checking that the cluster closes the network", None)
+            if refusal := await checking:
+                raise refusal
+        except BaseException:
+            await asyncio.wait([spawn(sandbox.destroy())])
+            raise
+        return sandbox
+
+    async def close(self) -> None:
+        if self._tidying is not None:
+            self._tidying.cancel()
+            await asyncio.wait([self._tidying])
+        await self._network.close()
+        await self._pods.close()
+
+    def _is_direct(self, spec: SandboxSpec) -> bool:
+        """A policy cannot filter by name, nor know which addresses a stranger's code must not reach."""
+        return spec.network.open and not self.context.shared
+
+    async def _check_network(self, spec: SandboxSpec) -> ServiceError | None:
+        try:
+            if self.capabilities.closed_network and not self._is_direct(spec):
+                await self._network.require()
+        except ServiceError as error:
+            return error
+        return None
+
+    def _manifest(self, spec: SandboxSpec) -> Json:
+        settings = self.settings
+        network = "open" if self._is_direct(spec) else "closed"
+        labels = {**self._pods.labels, manifest.ROLE: "sandbox", manifest.NETWORK: network}
+        # The guest comes only after the network check, whose pods may be slower to start than this one.
+        entry = manifest.program(
+            settings, "pod/entry", manifest.RUN, spec.orphan_seconds + settings.start_seconds
+        )
+        command = manifest.program(settings, "container/init", spec.lifetime_seconds, *entry)
+        return manifest.build(settings, labels, command, spec.memory_mb, spec.lifetime_seconds)
+
+    def _boot(self, spec: SandboxSpec) -> bytes:
+        """What sandbox_images/pod/entry.py reads."""
+        command = guest_source.boot_command(
+            self.settings.python,
+            workspace=manifest.WORKSPACE,
+            orphan_seconds=spec.orphan_seconds,
+            listen=f"{manifest.RUN}/socket",
+        )
+        arguments = "\0".join(command).encode()
+        return b"%08d" % len(arguments) + arguments + guest_source.bundle()
+
+    async def _remove_abandoned(self) -> None:
+        """A killed embedded server's pods end by themselves, but Kubernetes keeps them listed."""
+        api = self._pods.api
+        with contextlib.suppress(ServiceError):
+            ended = "status.phase!=Running,status.phase!=Pending"
+            query = {"labelSelector": f"{manifest.SHARED}=false", "fieldSelector": ended, "limit": "200"}
+            for pod in (await api.call("GET", "pods", None, **query))["items"]:
+                changes = [one.get("lastTransitionTime") for one in pod["status"].get("conditions", ())]
+                last = max([pod["metadata"]["creationTimestamp"], *filter(None, changes)])
+                if datetime.fromisoformat(last).timestamp() < time.time() - _ABANDONED_SECONDS:
+                    await api.call("DELETE", f"pods/{pod['metadata']['name']}")
+
+
+def _no_egress() -> NoReturn:
+    raise ServiceError(Reason.NOT_ALLOWED, "This sandbox has no network.")

@@ -1,0 +1,141 @@
+"""Reads from a pod's status why it does not start, or why it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import signal
+from dataclasses import dataclass
+
+from ...errors import Reason, ServiceError
+from ..base import Cause, Ending
+from .api import Json, Refusal
+from .settings import CONTAINER
+
+# What sandbox_images/container/init.py writes as it exits.
+_LAST_WORDS = re.compile(r"^sandgate-init: (memory|expired|exited) \d+\s*\Z", re.MULTILINE)
+_NOT_THE_CODE = "The code did not cause this, so it can be run again."
+_PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
+_CREATE_FAILURES = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
+_EXPIRED = Ending(Cause.EXPIRED, "The pod reached its deadline.")
+
+DELETED = Ending(Cause.VANISHED, f"The pod was deleted from outside. {_NOT_THE_CODE}")
+
+
+@dataclass(frozen=True, slots=True)
+class Obstacle:
+    """What keeps a pod from starting."""
+
+    message: str
+    # No node has room, which may change.
+    unschedulable: bool = False
+
+
+def ending_of(pod: Json) -> Ending | None:
+    status = pod.get("status", {})
+    if status.get("reason") == "DeadlineExceeded":
+        return _EXPIRED
+    if status.get("reason") == "Evicted":
+        return Ending(Cause.VANISHED, f"The pod was evicted by its node ({_said(status)}).")
+    disruption = _condition(pod, "DisruptionTarget", "True")
+    # Kubernetes withdraws the condition if the eviction is called off.
+    if disruption and ("deletionTimestamp" in pod["metadata"] or status.get("phase") == "Failed"):
+        return Ending(Cause.VANISHED, f"The pod was evicted ({_said(disruption)}). {_NOT_THE_CODE}")
+    if "deletionTimestamp" in pod["metadata"]:
+        return DELETED
+    if ended := _state(pod).get("terminated"):
+        return _why_terminated(ended, _container(pod)["resources"]["limits"]["memory"])
+    if status.get("phase") in ("Failed", "Succeeded"):
+        return Ending(Cause.VANISHED, f"The pod's node gave it up ({_said(status)}).")
+    return None
+
+
+def is_running(pod: Json) -> bool:
+    return "running" in _state(pod)
+
+
+def obstacle_of(pod: Json) -> Obstacle | None:
+    unscheduled = _condition(pod, "PodScheduled", "False")
+    if unscheduled and unscheduled.get("reason") == "Unschedulable":
+        return Obstacle(
+            f"No node can take the pod ({_said(unscheduled)}). Add capacity, or change the profile's "
+            "`node_selector` or requests. If the cluster adds nodes by itself, raise `schedule_seconds`.",
+            unschedulable=True,
+        )
+    status = pod.get("status", {})
+    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        waiting = container.get("state", {}).get("waiting", {})
+        if waiting.get("reason") in _PULL_FAILURES:
+            return Obstacle(
+                f"The node cannot pull the image {container['image']!r} ({_said(waiting)}). Check the "
+                "profile's `image`, and for a private one set spec.imagePullSecrets in `pod_overrides`."
+            )
+        if waiting.get("reason") in _CREATE_FAILURES:
+            return Obstacle(f"The pod's container cannot be made ({_said(waiting)}). Check `pod_overrides`.")
+    return None
+
+
+def explain_creation(refusal: Refusal, namespace: str) -> ServiceError:
+    said, reason = refusal.said, Reason.BACKEND_NOT_READY
+    if "exceeded quota" in said:
+        reason = Reason.QUOTA_EXCEEDED
+        message = (
+            f"The namespace '{namespace}' is at its quota ({said}). Delete a session, or raise the quota."
+        )
+    elif "violates PodSecurity" in said:
+        message = f"The namespace's Pod Security level refuses the pod ({said}). Change `pod_overrides`."
+    elif "RuntimeClass" in said:
+        message = f"The pod was refused ({said}). Install that runtime, or change `runtime_class_name`."
+    elif refusal.status == 404:
+        message = (
+            f"There is no namespace '{namespace}'. Apply deploy/kubernetes/sandboxes, or set the profile's "
+            "`namespace`."
+        )
+    elif refusal.status in (400, 403, 422) and "cannot create resource" not in said:
+        message = f"The pod was refused ({said}). Check the profile's settings and `pod_overrides`."
+    else:
+        return refusal
+    return ServiceError(reason, message)
+
+
+def _why_terminated(ended: Json, limit: str) -> Ending:
+    last_words = _LAST_WORDS.search(ended.get("message", ""))
+    why = last_words[1] if last_words else None
+    if why == "memory" or (why is None and ended.get("reason") == "OOMKilled"):
+        # The API server rewrites 1024Mi as 1Gi.
+        size = re.fullmatch(r"(\d+)([MGT])i", limit)
+        shown = f"{int(size[1]) << 10 * 'MGT'.index(size[2])} MB" if size else limit
+        return Ending(
+            Cause.OUT_OF_MEMORY,
+            f"The pod was killed at its memory limit of {shown}, which its files also count against. "
+            "Work on less data at a time, or raise `memory_mb`.",
+        )
+    if why == "expired":
+        return _EXPIRED
+    if ended.get("reason") in ("StartError", "ContainerCannotRun"):
+        message = f"The pod's command cannot run ({_said(ended)}). Check the profile's `image` and `python`."
+        return Ending(Cause.CRASHED, message)
+    how = f"exited with status {ended.get('exitCode')}"
+    with contextlib.suppress(ValueError):
+        how = f"was ended by {signal.Signals(ended.get('exitCode', 0) - 128).name}"
+    return Ending(Cause.CRASHED, f"The pod's Python process {how}.")
+
+
+def _container(pod: Json) -> Json:
+    return next(one for one in pod["spec"]["containers"] if one["name"] == CONTAINER)
+
+
+def _state(pod: Json) -> Json:
+    statuses = pod.get("status", {}).get("containerStatuses", ())
+    return next((one.get("state", {}) for one in statuses if one["name"] == CONTAINER), {})
+
+
+def _condition(pod: Json, kind: str, value: str) -> Json | None:
+    conditions = pod.get("status", {}).get("conditions", ())
+    return next((one for one in conditions if (one["type"], one["status"]) == (kind, value)), None)
+
+
+def _said(about: Json) -> str:
+    return " ".join(str(about.get("message") or about.get("reason") or "no reason given").split())[
+        :600
+    ].rstrip(".")

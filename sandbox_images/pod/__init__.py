@@ -1,0 +1,1 @@
+"""The small programs that run in a Kubernetes pod beside the guest."""
