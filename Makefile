@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint stubs dist constraints
+.PHONY: demo test lint bench faults stubs dist constraints
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,14 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# These two need a Docker engine, such as the one that scripts/docker-engine starts.
+bench: $(READY)
+	$(BIN)/python -m benchmarks.compare --chart docs/benchmarks.svg
+	$(BIN)/python -m benchmarks.scale
+
+faults: $(READY)
+	$(BIN)/python -m tests.faults.fault_run
 
 stubs: | $(READY)
 	scripts/stubs
