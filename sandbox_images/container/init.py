@@ -24,6 +24,8 @@ def start(command: list[str]) -> int:
     if child := os.fork():
         return child
     signal.pthread_sigmask(signal.SIG_UNBLOCK, AWAITED)
+    # The guest knows its orphaned descendants by their session.
+    os.setsid()
     # The engine's machine may collect core dumps on its own disk.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:

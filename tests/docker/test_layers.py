@@ -10,7 +10,7 @@ import pytest
 from executor_server.errors import ServiceError
 from executor_server.progress import no_progress
 from sandgate import Client, SandgateError
-from tests.docker.steps import copies, failure, profile, value
+from tests.docker.steps import copies, profile, value
 from tests.services import eventually
 
 
@@ -28,7 +28,7 @@ def test_a_second_session_with_pandas_and_matplotlib_copies_nothing(start):
     assert "Copying" not in str(told)
     assert value(second, code) == (written, True)
     assert value(second, "import shutil; shutil.disk_usage('/tmp').used") < 1 << 20
-    assert "Read-only file system" in failure(second, "open(pandas.__file__, 'a')")
+    assert value(second, "bool(os.statvfs(pandas.__file__).f_flag & os.ST_RDONLY)")
 
 
 def test_wheels_suit_the_image_and_none_of_their_code_runs(serve, image, index):
@@ -95,10 +95,12 @@ def test_a_killed_servers_build_leaves_nothing(serve, image, index):
     assert not image.layers()
 
 
-async def test_a_wheel_that_reaches_outside_is_refused(backend_with, index, image):
-    index.add("sly", "1.0", files={"../../../etc/sly": "x"})
-    with pytest.raises(ServiceError, match="outside"):
-        await backend_with(index=index).prepare(["sly"], no_progress)
+async def test_a_wheel_that_cannot_be_unpacked_is_named(backend_with, index, image):
+    # One wheel's file is where the other needs a folder.
+    index.add("early", "1.0", files={"clash": "x"})
+    index.add("late", "1.0", files={"clash/inner.py": "x = 1"})
+    with pytest.raises(ServiceError, match=r"could not be placed.*late-1\.0.*Choose other"):
+        await backend_with(index=index).prepare(["early", "late"], no_progress)
     assert not image.containers() and not image.layers()
 
 

@@ -26,16 +26,17 @@ def record(generation, **changes):
     )
 
 
-def test_twenty_sessions_at_once(start, image):
+def test_twenty_sessions_at_once(serve, image):
+    client = Client(serve(profile(image)).address)
     all_started = threading.Barrier(20, timeout=200)
 
     def work(number):
-        session = start(image=image.name)
+        session = client.create_session("box")
         value(session, f"mine = {number}; open('mine', 'w').write('{number}')")
         all_started.wait()
         return session, value(session, "mine, open('mine').read()")
 
-    with ThreadPoolExecutor(20) as threads:
+    with client, ThreadPoolExecutor(20) as threads:
         sessions, answers = zip(*threads.map(work, range(20)), strict=True)
         assert list(answers) == [(number, str(number)) for number in range(20)]
         assert len(image.containers()) == 20

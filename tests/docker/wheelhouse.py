@@ -10,7 +10,7 @@ from tests.backends.docker import IMAGE
 
 
 def base_with_wheels(engine, requirements):
-    """Return an image whose pip has these to hand. It stays on the engine, so that later builds are cached."""
+    """Return an image whose pip has these to hand. It stays, so that later builds are cached."""
     name = f"sandgate-test-wheels:{digest(engine.images.get(IMAGE).id, sorted(requirements))}"
     if engine.images.list(name):
         return name

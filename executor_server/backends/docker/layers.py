@@ -112,8 +112,8 @@ class Layers:
                 said = stderr_of(container) or (ending.message if ending else "the connection was lost")
                 raise ServiceError(
                     Reason.PACKAGE_UNAVAILABLE,
-                    f"The packages could not be placed on the Docker engine: {said.rstrip('.')}. Choose other "
-                    "versions, free some of the engine's disk, or use an image that has the packages.",
+                    f"The packages could not be placed on the Docker engine: {said.rstrip('.')}. Choose "
+                    "other versions, free some of the engine's disk, or use an image that has the packages.",
                 )
             progress("Saving the layer on the Docker engine", None)
             await to_the_end(self._engine.call(lambda client: _commit(client, container.id, tag)))
