@@ -11,7 +11,7 @@ from .step import Called, Ended, Printed, Resend, StepProtocol
 from .tools import Reply
 from .waiting import Waiting
 
-OnOutput = Callable[[str], Awaitable[object]]
+OnOutput = Callable[[Printed], Awaitable[object]]
 OnCall = Callable[[Called], Awaitable[Reply]]
 
 # Someone who pressed Ctrl-C will not wait for a server that is away.
@@ -164,7 +164,7 @@ class Attachment:
             elif isinstance(event, Resend):
                 stream.send(event.messages)
             elif isinstance(event, Printed) and on_output is not None:
-                await on_output(event.text)
+                await on_output(event)
 
     def interrupt(self) -> bool:
         """Return whether a step of ours is running. Safe on any thread and in a signal handler."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import ctypes
 import os
 import queue
@@ -21,6 +20,7 @@ from executor_api.v1.service_pb2_grpc import ExecutorServiceStub
 from .embedded import embedded_endpoint, stop_embedded
 from .endpoint import Endpoint
 from .errors import ClosedError, ForkedError, SandgateError, ServerUnavailableError
+from .signal_safety import mended, shielded
 from .statuses import to_error
 from .tracing import trace_headers
 from .waiting import Waiting
@@ -45,6 +45,17 @@ class Call:
         self._rpc = rpc
         self._outbox = outbox
         self.opened = time.monotonic()
+        # A list that the callback can hold without keeping the call alive.
+        ended: list[bool] = []
+        self._ended = ended
+
+        def on_end() -> None:
+            ended.append(True)
+            if outbox is not None:
+                outbox.put(None)
+
+        if not rpc.add_callback(on_end):
+            on_end()
         _calls.add(self)
 
     def result(self) -> Any:
@@ -52,6 +63,8 @@ class Call:
             response = self._rpc.result()
         except (grpc.RpcError, grpc.FutureCancelledError):
             raise self.error() from None
+        except BaseException as error:
+            raise mended(error) from None
         self._connection.reached = True
         return response
 
@@ -62,6 +75,8 @@ class Call:
         except (grpc.RpcError, ValueError):  # ValueError: another thread has closed the channel.
             self._rpc.cancel()
             raise self.error() from None
+        except BaseException as error:
+            raise mended(error) from None
 
     def send(self, messages: Iterable[Any]) -> None:
         assert self._outbox is not None
@@ -69,18 +84,16 @@ class Call:
 
     @property
     def ended(self) -> bool:
-        return bool(self._rpc.done())
+        return bool(self._ended)
 
     def error(self) -> SandgateError:
         return self._connection.explain(self._rpc)
 
     def cancel(self) -> None:
-        # Ctrl-C can land just after gRPC's Python code has taken the call's lock. Left held, that
-        # would block the thread that serves the whole channel.
-        with contextlib.suppress(AttributeError, RuntimeError):
-            while True:
-                self._rpc._state.condition.release()
-        self._rpc.cancel()
+        try:
+            self._rpc.cancel()
+        except BaseException as error:
+            raise mended(error) from None
         if self._outbox is not None:
             self._outbox.put(None)
 
@@ -196,35 +209,39 @@ class Connection:
             headers["authorization"] = f"Bearer {self.endpoint.token}"
         return tuple(headers.items())
 
-    def _begin(self, method: Any, request: Any, timeout: float | None = None) -> Any:
+    def _begin(self, method: Any, request: Any, timeout: float | None, outbox: Outbox | None = None) -> Call:
         self.check()
+        metadata = self._metadata()
         try:
-            return method(request, timeout=timeout, metadata=self._metadata())
+            return shielded(lambda: Call(self, method(request, timeout=timeout, metadata=metadata), outbox))
         except ValueError:
             self.check()
             raise
 
     def start(self, method: str, request: Any, timeout: float | None = None) -> Call:
         """Begin a call that has one response. `request` is a message, or an iterator of them."""
-        return Call(self, self._begin(getattr(self._stub, method).future, request, timeout))
+        return self._begin(getattr(self._stub, method).future, request, timeout)
 
     def listen(self, method: str, request: Any) -> Call:
         """Begin a call that has a stream of responses."""
-        return Call(self, self._begin(getattr(self._stub, method), request))
+        return self._begin(getattr(self._stub, method), request, None)
 
     def attach(self) -> Call:
         outbox = Outbox()
-        rpc = self._begin(self._stub.Attach, _drain(outbox))
-        if not rpc.add_callback(lambda: outbox.put(None)):
-            outbox.put(None)
-        return Call(self, rpc, outbox)
+        return self._begin(self._stub.Attach, _drain(outbox), None, outbox)
 
     def call_once(self, method: str, request: Any, timeout: float) -> Any:
         """Block for one attempt. It starts no thread, which Python may refuse at exit."""
+        self.check()
         try:
-            return self._begin(getattr(self._stub, method), request, timeout)
+            return getattr(self._stub, method)(request, timeout=timeout, metadata=self._metadata())
         except grpc.RpcError as failed:
             raise self.explain(failed) from None
+        except ValueError:
+            self.check()
+            raise
+        except BaseException as error:
+            raise mended(error) from None
 
     async def retrying(self, waiting: Waiting, attempt: Callable[[], Awaitable[T]]) -> T:
         """Only for what is safe to repeat."""

@@ -22,7 +22,7 @@ from .connection import QUICK_SECONDS, Call, Connection
 from .leases import Lease
 from .progress import OnProgress, watched
 from .results import StepResult
-from .step import Ended, StepProtocol
+from .step import Ended, Printed, StepProtocol
 from .step_calls import StepCalls
 from .tools import Tools, ToolSource, declare
 from .tracing import trace_headers
@@ -123,33 +123,36 @@ class SessionCalls:
         *,
         timeout: float | None = None,
         on_output: Callable[[str], object] | None = None,
+        on_stderr: Callable[[str], object] | None = None,
         max_output_chars: int = DEFAULT_LOG_CHARS,
         stop: Stop | None = None,
     ) -> StepResult:
         """Run one step. If the code fails, the result has an `error`; nothing is raised.
 
         Ctrl-C, cancellation or an exception from `on_output` stops the step and is then raised.
+        `on_stderr`, if given, gets what went to stderr in place of `on_output`.
         `stop` interrupts this step and no other, whether it is running or still waits its turn.
         """
         step = step_pb2.Step(
             code=check_code(code),
             timeout_seconds=check_seconds(timeout),
-            stream_output=on_output is not None,
+            stream_output=on_output is not None or on_stderr is not None,
             value_options=ValueOptions(pickle=self._allow_pickle),
             traceparent=trace_headers().get("traceparent", ""),
         )
         protocol = StepProtocol(self.id, step, check_log_chars(max_output_chars))
 
-        async def emit(text: str) -> None:
-            assert on_output is not None
-            await self._waiting.invoke(functools.partial(on_output, text))
+        async def emit(printed: Printed) -> None:
+            listener = on_stderr if printed.stderr and on_stderr is not None else on_output
+            if listener is not None:
+                await self._waiting.invoke(functools.partial(listener, printed.text))
 
         async def work() -> StepResult:
             if self._attachment.fenced and (await self.refresh()).running:
                 raise errors.SessionBusyError(f"Another client is running a step in {self.id}. Wait for it.")
             step.number, step.generation = self.position.last_step + 1, self.position.generation
             calls = StepCalls(self._waiting, self._tools, self._allow_pickle, self._provide)
-            ended = await self._attachment.run(protocol, emit if on_output else None, calls.answer, stop)
+            ended = await self._attachment.run(protocol, emit, calls.answer, stop)
             if calls.postponed:
                 # If this fails, the tool's next result brings the reason to the code.
                 with contextlib.suppress(errors.SandgateError):

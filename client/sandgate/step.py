@@ -34,6 +34,7 @@ _KEPT_REPLY_BYTES = 64 * MIB
 @dataclass
 class Printed:
     text: str
+    stderr: bool
 
 
 @dataclass
@@ -139,7 +140,7 @@ class StepProtocol:
         if kind == "output":
             if self._log is not None:
                 self._log.append(response.output.text)
-            return Printed(response.output.text)
+            return Printed(response.output.text, response.output.stderr)
         if kind == "display":
             self._arriving = response.display, Incoming(response.display.data)
         elif kind == "tool_call":

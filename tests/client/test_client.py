@@ -45,6 +45,14 @@ def test_failed_code_is_a_result(session):
     assert session.run("while True: pass", timeout=0.2).error.kind == "timeout"
 
 
+def test_stderr_can_be_told_apart(session):
+    out, err = [], []
+    session.run(
+        "import sys\nprint('a')\nprint('b', file=sys.stderr)", on_output=out.append, on_stderr=err.append
+    )
+    assert ("".join(out), "".join(err)) == ("a\n", "b\n")
+
+
 def test_unary_and_streamed_steps_mix(session):
     session.send_tools({"inc": ToolSource("def inc(n):\n    return n + 1", "inc")})
     assert session.run("x = inc(1)").value == 2

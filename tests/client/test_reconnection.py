@@ -80,12 +80,13 @@ def test_an_interrupt_during_an_outage_is_not_lost(relay, session):
     )
 
 
-def test_a_server_that_stays_away_is_not_the_models_fault(relay):
+def test_a_server_that_stays_away_is_not_the_models_fault(relay, client):
     with SandboxExecutor("process", server=relay.address, retry_seconds=1) as executor:
         executor.send_tools({"vanish": relay.close})
         with pytest.raises(errors.ServerUnavailableError, match=relay.address) as caught:
             executor("vanish()")
         assert not isinstance(caught.value, AgentError)
+    client.delete_session(executor.session_id)
 
 
 def test_an_address_that_never_answered_fails_without_retrying(monkeypatch):

@@ -10,7 +10,9 @@ from smolagents.utils import AgentError
 
 from sandgate import Client, SandboxExecutor, errors
 
-STUBBORN = "import time\nwhile True:\n    try:\n        time.sleep(9)\n    except BaseException:\n        pass"
+STUBBORN = (
+    "import time\nwhile True:\n    try:\n        time.sleep(9)\n    except BaseException:\n        pass"
+)
 # Run on the host, it would leave its mark in this process.
 MARK = "import os\nos.environ['SANDGATE_MARK'] = 'set'\n"
 

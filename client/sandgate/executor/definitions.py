@@ -1,7 +1,6 @@
 """Finds the source of a live function or class, and what that source refers to."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -81,10 +80,10 @@ def function_node(function: FunctionType) -> Function:
             for line, _, column, end in code.co_positions()
             if line is not None and column is not None and end
         }
-        found = [node for node in found if isinstance(node, ast.Lambda) and _holds(node.body, spots)][-1:]
+        found = [node for node in found if isinstance(node, ast.Lambda) and _holds(node.body, spots)]
     if not found:
         raise UnsendableError(f"{code.co_filename} no longer holds {code.co_name}. Restart the program.")
-    return copy.deepcopy(found[0])
+    return copy.deepcopy(found[-1])
 
 
 def _holds(node: ast.expr, spots: set[tuple[int, int]]) -> bool:
@@ -163,7 +162,8 @@ def attribute_paths(tree: ast.AST, name: str) -> set[tuple[str, ...]]:
     for node in ast.walk(tree):
         path: tuple[str, ...] = ()
         while isinstance(node, ast.Attribute):
-            node, path = node.value, (node.attr, *path)
+            path = (node.attr, *path)
+            node = node.value
         if path and isinstance(node, ast.Name) and node.id == name:
             paths.add(path)
     return paths

@@ -24,7 +24,7 @@ from . import definitions
 from .definitions import UnsendableError, is_library
 
 _SCALARS = (type(None), bool, int, str, bytes)
-_BRACKETS = {list: "[{}]", tuple: "({})", set: "set([{}])", frozenset: "frozenset([{}])"}
+_BRACKETS: dict[type, str] = {list: "[{}]", tuple: "({})", set: "set([{}])", frozenset: "frozenset([{}])"}
 
 
 def is_plain(value: object, depth: int = 0) -> bool:
@@ -141,7 +141,8 @@ class ModuleWriter:
         if isinstance(value, functools.partial):
             parts = map(self.expression, (value.func, value.args, value.keywords))
             return "__import__('functools').partial({}, *{}, **{})".format(*parts)
-        data, references = io.BytesIO(), []
+        data = io.BytesIO()
+        references: list[object] = []
         try:
             _Pickler(data, references).dump(value)
         except Exception as error:

@@ -78,8 +78,8 @@ def _write_instance(tool: Tool) -> tuple[ModuleWriter, dict[str, object] | None]
     state.pop("is_initialized", None)
     written |= {attribute: writer.expression(value) for attribute, value in state.items()}
     writer.lines += [f"vars({_ENTRY})[{attribute!r}] = {source}" for attribute, source in written.items()]
-    for attribute, error in refused.items():
-        problem = f"its attribute {attribute!r} cannot be sent: {error} Use host_tools=[{tool.name!r}]"
+    for attribute, cause in refused.items():
+        problem = f"its attribute {attribute!r} cannot be sent: {cause} Use host_tools=[{tool.name!r}]"
         writer.lines += [
             f"if not hasattr({_ENTRY}, {attribute!r}) and not {_ENTRY}.is_initialized: {_ENTRY}.setup()",
             f"if not hasattr({_ENTRY}, {attribute!r}): raise TypeError({problem!r})",

@@ -118,6 +118,8 @@ def loops():
 
 
 def ctrl_c():
+    # A shell starts background jobs with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     executor = start()
 
     def press(after=0.0):
