@@ -1,6 +1,7 @@
 """Whole sessions on the stand-ins, through the embedded server, while the provider misbehaves."""
 
 import contextlib
+import socket
 import zipfile
 
 import pytest
@@ -8,6 +9,7 @@ from smolagents import AgentError, tool
 
 from sandgate import SandboxExecutor, errors
 from sandgate.modal_objects import modal_settings
+from tests.network.sites import Site
 from tests.services import eventually
 
 
@@ -34,12 +36,10 @@ def test_a_dropped_stream_loses_no_variable_and_repeats_no_call(cloud, start):
     executor.send_tools({"cut": cut})
     executor("steps = 0")
     reads = cloud.calls["read"]
-    cloud.drop_streams(machine)
-    eventually(lambda: cloud.calls["read"] > reads)
-    # The step is rejoined. The reply in flight may be lost, which the code sees as a ConnectionError.
-    executor("steps += 1\ntry:\n    cut()\nexcept ConnectionError:\n    pass")
+    assert executor("steps += 1\ncut()").output == 2
     assert executor("steps").output == 1 and calls == [1]
     assert list(cloud.machines) == [machine.id]
+    assert cloud.calls["read"] > reads
 
 
 def test_a_write_whose_reply_is_lost_runs_its_step_once(cloud, start):
@@ -100,6 +100,16 @@ def test_code_that_holds_the_interpreter_is_stopped_by_a_signal(cloud, start):
         executor("re.match('(a+)+$', 'a' * 60 + 'b')")
     assert executor("kept").output == 7
     assert cloud.calls["start"] == 2
+
+
+def test_a_list_with_ports_goes_through_the_server(start):
+    fetch = "import urllib.request\nurllib.request.urlopen({!r}, timeout=30).read()"
+    with Site("listed") as listed, socket.create_server(("127.0.0.2", 0)) as unlisted:
+        executor = start(network=[listed.host])
+        assert executor(fetch.format(listed.url)).output == b"listed"
+        # A stand-in closes no network, so only the tunnel can have refused this.
+        with pytest.raises(AgentError, match="is not allowed"):
+            executor(fetch.format("http://{}:{}".format(*unlisted.getsockname())))
 
 
 def test_a_sandbox_without_python(cloud, start):

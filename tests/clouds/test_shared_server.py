@@ -52,24 +52,21 @@ def test_a_wrong_key_reaches_neither_client_nor_log(cloud, server_with):
     assert not any(key in str(caught.value) + server.log for key in wrong.values())
 
 
-def test_a_new_server_reaps_what_its_forerunner_left(cloud, server_with):
+def test_a_server_reaps_its_forerunners_sandboxes_and_its_own_end_when_it_is_killed(cloud, server_with):
     labels = {"sandgate-server": "server-a", "sandgate-profile": "main"}
     for _ in range(2 * PAGE_SIZE + 1):
         cloud.plant(labels)
     other = cloud.plant(labels | {"sandgate-server": "server-b"})
-    server_with()
+    server = server_with(orphan=3)
     eventually(lambda: cloud.running == [other])
 
-
-def test_a_sandbox_lives_while_its_server_does_and_then_ends_by_itself(cloud, server_with):
-    server = server_with(orphan=3)
     with Client(server.address) as client:
         session = client.create_session("main")
-        [machine] = cloud.running
+        _, machine = cloud.running
         if cloud.name == "e2b":
             first = machine.expires
             eventually(lambda: time.time() > first)
-            assert session.run("1").error is None and cloud.running == [machine]
+            assert session.run("1").error is None and cloud.running == [other, machine]
         server.stop(signal.SIGKILL)
     if cloud.name == "e2b":
         eventually(lambda: machine.ended == "timeout")
