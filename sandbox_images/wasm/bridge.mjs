@@ -66,7 +66,9 @@ export function makeBridge(pyodide, flagPath) {
         get 0() {
           return pendingSignal();
         },
-        set 0(_) {},
+        set 0(_) {
+          // Python clears the signal that it has read, and the getter keeps none.
+        },
       });
       pyodide.setStdout({ write: (bytes) => keep(1, bytes), isatty: false });
       pyodide.setStderr({ write: (bytes) => keep(2, bytes), isatty: false });

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tarfile
 import threading
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ import pytest
 from executor_server import guest_source
 from executor_server.backends.wasm import cache, release
 from executor_server.errors import Reason, ServiceError
+from executor_server.packages import Wheel
 from executor_server.progress import no_progress
 from tests.wasm.direct import SPEC, new_backend, usual_cache
 
@@ -40,8 +42,9 @@ def prepared():
 
 
 @pytest.fixture
-def copy(prepared, tmp_path):
+def copy(prepared, tmp_path, monkeypatch):
     """A cache of the test's own, already prepared. Its name would split a careless list of paths."""
+    monkeypatch.setattr(guest_source, "modules", lambda: json.loads(prepared._guest)["modules"])
     root = tmp_path / "a, b #é"
     folder = root / "wasm" / release.VERSION
     (folder / "pyodide").mkdir(parents=True)
@@ -171,6 +174,35 @@ async def test_new_guest_needs_only_a_snapshot_and_old_ones_go_unless_held(copy,
     assert cache.is_intact(held)
     assert len(list(copy.rglob("snapshot-*.bin"))) == len(list(copy.rglob("snapshot-*.seal"))) == 4
     await running.close()
+
+
+async def test_wheel_is_compiled_once_and_a_bad_one_is_named(copy, tmp_path):
+    def wheel(member):
+        path = tmp_path / "sample.whl"
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr(member, "raise SystemExit('this must not run')")
+        return [Wheel("sample", "1.0", path, cache.sha256_of(path))]
+
+    backend = new_backend(copy)
+    await backend.prepare([], no_progress)
+    wheels = wheel("sample.py")
+    (pack,) = await backend._runtime.pack_wheels(wheels, no_progress)
+    assert b"sample.cpython-314.pyc" in pack.read_bytes()
+    assert await backend._runtime.pack_wheels(wheels, lambda *_: pytest.fail("compiled again")) == [pack]
+    with pytest.raises(ServiceError, match=r"sample 1\.0.*outside") as caught:
+        await backend._runtime.pack_wheels(wheel("../sample.py"), no_progress)
+    assert caught.value.reason == Reason.PACKAGE_UNAVAILABLE
+    await backend.close()
+
+
+def test_least_recently_used_packs_go(tmp_path):
+    for age, name in enumerate(["new", "old", "used"], 1):
+        (tmp_path / name).write_bytes(bytes(100))
+        cache.place(tmp_path / name, tmp_path / name)
+        os.utime(tmp_path / f"{name}.seal", (0, 1000 - age))
+    cache.note_use(tmp_path / "used")
+    cache.trim(tmp_path, 250)
+    assert [name for name in ("new", "old", "used") if (tmp_path / name).exists()] == ["new", "used"]
 
 
 async def test_unwritable_cache_names_the_remedy(tmp_path):

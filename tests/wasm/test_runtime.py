@@ -44,6 +44,21 @@ def interruptible():
         yield executor
 
 
+def test_interrupt_during_a_tool_keeps_variables(wasm):
+    executor = wasm()
+    executor.send_tools({"stop": lambda: executor.interrupt()})
+    with pytest.raises(AgentError, match=r"(?i)interrupt"):
+        executor("import time\nkept = 1\nstop()\ntime.sleep(600)")
+    assert executor("time.sleep(0.05)\nkept").output == 1
+
+
+def test_batched_output_leaves_a_busy_step(interruptible):
+    # The flood uses up the lines that go at once, and only the last line brings the interrupt.
+    for last in ("print('started', end='')", "os.write(1, b'started')"):
+        with pytest.raises(AgentError, match=r"(?i)interrupt"):
+            interruptible(f"import os\nfor _ in range(500): print('.')\n{last}\nwhile True: pass")
+
+
 def test_sleep_lasts_and_checks_its_argument(run):
     assert run("import time\nbegan = time.monotonic()\ntime.sleep(0.12)\ntime.monotonic() - began") >= 0.12
     for argument, error in [("-1", "ValueError"), ("float('nan')", "ValueError"), ("'1'", "TypeError")]:
@@ -140,9 +155,27 @@ text = (library / 'antigravity.py').read_text()
     assert wasm()("import xmlrpc.client, wsgiref.util\n1").output == 1
 
 
-def test_compiled_wheel(wasm):
-    executor = wasm(packages=["numpy"])
+@pytest.mark.parametrize("at_start", [True, False])
+def test_compiled_wheel(wasm, at_start):
+    executor = wasm(packages=["numpy"] if at_start else [])
+    if not at_start:
+        executor.install_packages(["numpy"])
     assert executor("import numpy as np\nfloat(np.linalg.det(np.eye(3) * 2))").output == pytest.approx(8)
+
+
+def test_library_installed_later_can_be_loaded(serve, tmp_path):
+    from sandgate import SandboxExecutor
+    from tests.packages.loopback import Mirror
+
+    with Mirror() as mirror:
+        mirror.add_library("libcore", "1.0")
+        mirror.add("arrays", "2.0", ["libcore"], requires=[])
+        lock = mirror.write_lock(tmp_path / "lock.json")
+        settings = f"settings = {{ pyodide_url = '{mirror.url}', lock_file = '{lock}' }}"
+        server = serve(f"[profiles.wasm]\nbackend = 'wasm'\n{settings}")
+        with SandboxExecutor("wasm", server=server.address) as executor:
+            executor.install_packages(["arrays"])
+            assert executor("import ctypes\nctypes.CDLL('libcore.so')._name").output == "libcore.so"
 
 
 def test_distribution_address(monkeypatch):

@@ -54,7 +54,8 @@ class WasmBackend(Backend[WasmSettings]):
             return await WasmSandbox.start(runtime, packs, spec, self.settings.deno_permissions)
         except ServiceError as error:
             # Damage that left a file's size and time alone shows only as a failure to start.
-            suspect = error.reason == Reason.BACKEND_NOT_READY
+            origin = error.__cause__ if isinstance(error.__cause__, ServiceError) else error
+            suspect = origin.reason == Reason.BACKEND_NOT_READY
             if not (suspect and await asyncio.to_thread(runtime.discard_damaged, packs)):
                 raise
         packs = await self._prepare(spec.packages, progress)

@@ -117,6 +117,25 @@ def hold(path: Path) -> IO[bytes]:
     return file
 
 
+def note_use(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        os.utime(_beside(path, "seal"))
+
+
+def trim(folder: Path, max_bytes: int) -> None:
+    """Remove the least recently used files until the rest fit. What was used in the last hour stays."""
+    found = []
+    for seal in folder.glob("*.seal"):
+        with contextlib.suppress(OSError):
+            found.append((seal.stat().st_mtime, seal.with_suffix("").stat().st_size, seal))
+    for used, size, seal in sorted(found, reverse=True):
+        max_bytes -= size
+        if max_bytes < 0 and used < time.time() - 3600:
+            with contextlib.suppress(OSError):
+                seal.with_suffix("").unlink()
+                seal.unlink()
+
+
 def prune(folder: Path, pattern: str, keep: int) -> None:
     """Remove the matching files, but for the newest `keep` and those that a server holds."""
     for path in sorted(folder.glob(pattern), key=os.path.getmtime, reverse=True)[keep:]:

@@ -22,14 +22,15 @@ PROGRAMS = Path(str(importlib.resources.files("sandbox_images"))) / "wasm"
 
 # Module loading is outside Deno's permissions: without --no-npm, an import reaches the registry.
 _CONFINEMENT = "--no-prompt --no-config --no-lock --no-remote --no-npm --cached-only --deny-import".split()  # noqa: SIM905
-# With smaller stacks, V8's ends before Python's does, and deep recursion is a crash.
+# With smaller stacks, V8's ends before Python's does, and deep recursion is a crash. A frame
+# can take 18 times as much of V8's stack as of Python's 10 MB. Only the part in use takes memory.
 _V8_FLAGS = ("--stack-size=256000", "--wasm-stack-switching-stack-size=256000")
 _KEPT_STDERR_BYTES = 8192
 
 
 def find_deno(configured: Path | None) -> Path:
     if configured:
-        if found := shutil.which(configured.expanduser()):
+        if found := shutil.which(str(configured.expanduser())):
             return Path(found).absolute()
         raise ServiceError(
             Reason.BACKEND_NOT_READY,
@@ -115,7 +116,13 @@ class DenoProcess:
         env = {"DENO_DIR": str(deno / "none"), "TZ": "UTC", "LANG": "C"}
         if root := os.environ.get("SYSTEMROOT"):
             env["SYSTEMROOT"] = root  # Windows cannot load its own libraries without it
-        command = [deno, "run", *flags, PROGRAMS / program, json.dumps({**job, "granted": granted})]
+        command: list[str | Path] = [
+            deno,
+            "run",
+            *flags,
+            PROGRAMS / program,
+            json.dumps({**job, "granted": granted}),
+        ]
         return await cls.start(command, env, cwd=Path(deno.anchor), stdout=stdout, on_stderr=on_stderr)
 
     @property

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _JOB_SECONDS = 900
 # Two installations of Sandgate can share a cache without making each other's snapshot again.
 _KEPT_SNAPSHOTS = 3
+_MAX_PACKS_BYTES = 4 << 30
 _EMPTY_ZIP = b"PK\x05\x06" + bytes(18)
 
 
@@ -73,16 +74,22 @@ class Runtime:
             except ServiceError as error:
                 raise ServiceError(Reason.PACKAGE_UNAVAILABLE, error.message, package=wheel.name) from error
 
-        def ensure(wheel: Wheel) -> asyncio.Task[Path]:
-            path = self.folder / "packs" / f"{wheel.sha256[:32]}-{self._packer_key}.pack"
-            return group.create_task(cache.ensure(path, functools.partial(pack, wheel), progress))
+        def lacking() -> list[tuple[Wheel, Path]]:
+            for path in paths:
+                cache.note_use(path)
+            return [pair for pair in zip(wheels, paths, strict=True) if not cache.is_intact(pair[1])]
 
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [ensure(wheel) for wheel in wheels]
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from errors.exceptions[0].__cause__
-        return [task.result() for task in tasks]
+        folder = self.folder / "packs"
+        paths = [folder / f"{wheel.sha256[:32]}-{self._packer_key}.pack" for wheel in wheels]
+        if missing := await asyncio.to_thread(lacking):
+            try:
+                async with asyncio.TaskGroup() as group:
+                    for wheel, path in missing:
+                        group.create_task(cache.ensure(path, functools.partial(pack, wheel), progress))
+            except ExceptionGroup as errors:
+                raise errors.exceptions[0] from errors.exceptions[0].__cause__
+            await asyncio.to_thread(cache.trim, folder, _MAX_PACKS_BYTES)
+        return paths
 
     def job(self, packs: Sequence[Path] = ()) -> dict[str, object]:
         """What boot.mjs needs in order to start from the snapshot."""
@@ -163,6 +170,8 @@ class Runtime:
         job = {**self.job(), "snapshot": None}
         await self._run("snapshot.mjs", job, [], self._guest, out, "Taking a snapshot of Python", progress)
         await asyncio.to_thread(cache.prune, self.folder, "snapshot-*.bin", _KEPT_SNAPSHOTS - 1)
+        for pattern in ("stdlib-*.pack", "zones-*.pack"):
+            await asyncio.to_thread(cache.prune, self.folder, pattern, _KEPT_SNAPSHOTS)
 
     async def _run(
         self,
