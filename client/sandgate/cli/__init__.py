@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Annotated
 
 import typer
 
+from .doctor import doctor
+from .exits import USAGE, reporting
+from .listings import ls, profiles, rm
+from .mcp import mcp
+from .options import with_groups
+from .repl import repl
+from .run import run
 from .serve import serve
 from .server_programs import add_server_programs
+from .terminal import tell
 
 # Rich's help and tracebacks would double the time to start.
 app = typer.Typer(
-    no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
+for _command in (run, repl, mcp, doctor, profiles, ls, rm):
+    app.command()(reporting()(with_groups(_command)))
 app.command()(serve)
 add_server_programs(app)
 
@@ -32,8 +46,26 @@ def _options(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
     ] = False,
 ) -> None:
-    """Run an agent's Python in a sandbox."""
+    """Run Python in a sandbox.
+
+    \b
+      sandgate run -c "print(6 * 7)"
+      sandgate run report.py --package pandas --file sales.csv --output-dir out
+      sandgate COMMAND --help
+    """
 
 
 def main() -> None:
-    app(prog_name="sandgate")
+    arguments = sys.argv[1:] or ["--help"]
+    try:
+        sys.exit(app(arguments, prog_name="sandgate", standalone_mode=False))
+    except Exception as error:
+        # Typer's usage errors have no public class that all of its versions share.
+        if not hasattr(error, "format_message"):
+            raise
+        command = getattr(getattr(error, "ctx", None), "command_path", "sandgate")
+        advice = f"See: {command} --help"
+        if command == "sandgate run" and type(error).__name__ == "NoSuchOption":
+            advice = f"A script's own options go after `--`. {advice}"
+        tell(f"{error.format_message().rstrip('.')}. {advice}".replace("?. ", "? "))
+        sys.exit(USAGE)

@@ -1,0 +1,73 @@
+"""A step as a person at a terminal sees it: streamed, stoppable with Ctrl-C, and with its plots saved."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..attachment import Stop
+from ..client import Session
+from ..results import StepResult
+from .pictures import image_format
+from .terminal import Stream, tell
+from .workbench import Outcome, Workbench
+
+
+def run_in_view(bench: Workbench, code: str) -> Outcome:
+    out, err = Stream(sys.stdout), Stream(sys.stderr)
+
+    def step(session: Session) -> StepResult:
+        with _stopped_by_ctrl_c() as stop:
+            timeout = bench.options.timeout
+            return session.run(code, timeout=timeout, on_output=out.write, on_stderr=err.write, stop=stop)
+
+    try:
+        outcome = bench.run(step)
+    finally:
+        out.finish()
+        err.finish()
+    for problem in outcome.left_behind:
+        tell(f"Not copied to {bench.output_dir}: {problem}")
+    _save_pictures(outcome.result, bench.output_dir)
+    return outcome
+
+
+@contextlib.contextmanager
+def _stopped_by_ctrl_c() -> Iterator[Stop]:
+    """The first Ctrl-C is the code's, whose last output still arrives. The second is this process's."""
+    stop = Stop()
+
+    def pull(number: int, frame: object) -> None:
+        if stop.pulled:
+            raise KeyboardInterrupt
+        stop.pull()
+
+    earlier = signal.getsignal(signal.SIGINT)
+    if earlier != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, pull)
+    try:
+        yield stop
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+
+
+def _save_pictures(result: StepResult, folder: Path | None) -> None:
+    pictures = [(kind, shown.data) for shown in result.displays if (kind := image_format(shown.data))]
+    if left_out := result.displays_left_out + len(result.displays) - len(pictures):
+        tell(f"{left_out} of the things shown were left out: too many, too large or not pictures.")
+    if folder is None:
+        if pictures:
+            tell(f"The code showed {len(pictures)} picture(s). Pass --output-dir to keep them.")
+        return
+    numbers = itertools.count(1)
+    for kind, data in pictures:
+        for number in numbers:
+            path = folder / f"display-{number}.{kind}"
+            with contextlib.suppress(FileExistsError), path.open("xb") as file:
+                file.write(data)
+                tell(f"Saved {path}")
+                break

@@ -1,0 +1,44 @@
+"""`sandgate mcp`: checks its options, and hands over to the MCP server."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from executor_api.limits import DEFAULT_LOG_CHARS, MAX_LOG_CHARS
+
+from ..errors import SandgateError
+from .options import SandboxOptions, ServerOptions
+
+
+def mcp(
+    *,
+    allow_install: Annotated[
+        bool, typer.Option("--allow-install", help="Let the model add packages from the package index.")
+    ] = False,
+    max_output_chars: Annotated[
+        int, typer.Option(metavar="N", min=100, max=MAX_LOG_CHARS, help="How much text a call may return.")
+    ] = DEFAULT_LOG_CHARS,
+    sandbox: SandboxOptions,
+    server: ServerOptions,
+) -> None:
+    """Give an MCP client a stateful Python tool.
+
+    The client starts this command and talks to it on stdin and stdout. Its model can read only what --file
+    names, and write only to --output-dir.
+
+    \b
+      {"command": "sandgate", "args": ["mcp", "--package", "pandas"]}
+    """
+    try:
+        from ..mcp.server import serve
+    except ImportError as error:
+        raise SandgateError(
+            f"The MCP SDK is missing or of another version ({error}). Run: pip install 'sandgate[mcp]'"
+        ) from None
+    from ..mcp.tools import SandboxTools
+    from .workbench import Workbench
+
+    with Workbench(sandbox, server) as bench:
+        serve(SandboxTools(bench, max_output_chars, allow_install=allow_install), bench.close)

@@ -1,0 +1,194 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from .exits import UsageError
+from .sources import decode, read_bytes
+
+if TYPE_CHECKING:
+    from ..client import Client
+    from ..endpoint import Tls
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+_MAX_TOKEN_FILE_BYTES = 4096
+
+
+def _text(metavar: str, summary: str, *names: str, env: str = "") -> Any:
+    # The client reads the variables itself, and knows when they apply.
+    return Option(*names, metavar=metavar, help=f"{summary}  [env var: SANDGATE_{env}]" if env else summary)
+
+
+@dataclass(frozen=True, repr=False)
+class ServerOptions:
+    server: Annotated[
+        str | None,
+        _text("ADDRESS", "A shared server: HOST:PORT, https://HOST:PORT or unix:PATH.", env="SERVER"),
+    ] = None
+    token: Annotated[str | None, _text("TEXT", "Its token. Other users can see arguments.", env="TOKEN")] = (
+        None
+    )
+    token_file: Annotated[Path | None, _text("FILE", "Read the token from a file.")] = None
+    tls: Annotated[bool, _text("", "Use TLS, as https:// does.", "--tls", env="TLS")] = False
+    tls_ca: Annotated[str | None, _text("FILE", "The authority to trust.", env="TLS_CA")] = None
+    tls_cert: Annotated[str | None, _text("FILE", "A certificate for mutual TLS.", env="TLS_CERT")] = None
+    tls_key: Annotated[str | None, _text("FILE", "That certificate's key.", env="TLS_KEY")] = None
+    tls_server_name: Annotated[
+        str | None, _text("NAME", "The name in the server's certificate.", env="TLS_SERVER_NAME")
+    ] = None
+    insecure: Annotated[bool, _text("", "Send the token without TLS.", "--insecure", env="INSECURE")] = False
+    config: Annotated[
+        Path | None, _text("FILE", "Profiles for the private server that starts otherwise.", env="CONFIG")
+    ] = None
+
+    @property
+    def shared(self) -> bool:
+        return bool((os.environ.get("SANDGATE_SERVER", "") if self.server is None else self.server).strip())
+
+    def require_shared(self, what: str) -> None:
+        if not self.shared:
+            raise UsageError(
+                f"{what} needs a shared server, since any other session is private to the program that "
+                "made it. Pass --server or set SANDGATE_SERVER."
+            )
+
+    def connect(self) -> Client:
+        from ..client import Client
+
+        token, tls = self._token(), self._tls()
+        if not self.shared and (token or tls):
+            raise UsageError("A token or TLS needs a server. Pass --server or set SANDGATE_SERVER.")
+        if self.config is not None:
+            if self.shared:
+                raise UsageError("A shared server has its own configuration. Drop --config or the server.")
+            os.environ["SANDGATE_CONFIG"] = os.path.abspath(self.config.expanduser())
+        return Client(self.server, token=token, tls=tls, insecure=self.insecure or None)
+
+    def _token(self) -> str | None:
+        if self.token_file is None:
+            return self.token
+        if self.token is not None:
+            raise UsageError("Give --token or --token-file, not both.")
+        name = str(self.token_file)
+        return decode(read_bytes(name, _MAX_TOKEN_FILE_BYTES, "a token"), name)
+
+    def _tls(self) -> Tls | None:
+        from ..endpoint import Tls
+
+        given = {
+            "CA": self.tls_ca,
+            "CERT": self.tls_cert,
+            "KEY": self.tls_key,
+            "SERVER_NAME": self.tls_server_name,
+        }
+        if not (self.tls or any(given.values())):
+            return None
+        return Tls(*(value or os.environ.get(f"SANDGATE_TLS_{key}") or None for key, value in given.items()))
+
+
+@dataclass(frozen=True)
+class SandboxOptions:
+    backend: Annotated[
+        str | None,
+        _text("PROFILE", "Where to run, such as wasm or docker; see `sandgate profiles`.", "--backend", "-b"),
+    ] = None
+    packages: Annotated[
+        list[str] | None, _text("NAME", "A package, such as 'pandas>=2'. Can repeat.", "--package", "-p")
+    ] = None
+    files: Annotated[
+        list[str] | None,
+        _text("[NAME=]PATH", "Copy a file or folder into the workspace. Can repeat.", "--file", "-f"),
+    ] = None
+    output_dir: Annotated[
+        Path | None, _text("FOLDER", "Copy what the code writes to this folder.", "--output-dir", "-o")
+    ] = None
+    timeout: Annotated[
+        float | None, _text("SECONDS", "Stop the code after this long. The profile's default: usually 60.")
+    ] = None
+    memory_mb: Annotated[
+        int | None, _text("MB", "The memory limit. The profile's default: usually 1024.")
+    ] = None
+    network: Annotated[
+        bool | None,
+        Option("--network/--no-network", help="Open or close the network. Usually it is closed."),
+    ] = None
+    hosts: Annotated[
+        list[str] | None, _text("HOST[:PORT]", "Open the network to this host. Can repeat.", "--allow-host")
+    ] = None
+    labels: Annotated[
+        list[str] | None, _text("KEY=VALUE", "Label the session for `sandgate ls`. Can repeat.", "--label")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.hosts and self.network is not None:
+            raise UsageError("--allow-host opens only those hosts, so drop --network or --no-network.")
+        if self.timeout is not None and not 0 < self.timeout < float("inf"):
+            raise UsageError(f"--timeout must be a number of seconds above 0, not {self.timeout:g}.")
+        if self.memory_mb is not None and not 0 < self.memory_mb < 2**32:
+            raise UsageError(f"--memory-mb must be above 0 and below 2^32, not {self.memory_mb}.")
+        parse_labels(self.labels)
+
+    def named_files(self) -> dict[str, Path]:
+        from ..executor.input_files import name_files
+
+        named: dict[str, Path] = {}
+        for given in self.files or ():
+            new_name, equals, path = given.partition("=")
+            if not (path if equals else given):
+                raise UsageError(f"--file {given!r} has no path. For the current folder, write a dot.")
+            renamed = equals and not os.path.lexists(os.path.expanduser(given))
+            for name, source in name_files({new_name: path} if renamed else given).items():
+                if named.setdefault(name, source) != source:
+                    raise UsageError(
+                        f"{named[name]} and {source} would both be {name!r} in the workspace. "
+                        "Rename one with --file NAME=PATH."
+                    )
+        return named
+
+
+def parse_labels(given: list[str] | None) -> dict[str, str]:
+    labels = {}
+    for label in given or ():
+        key, equals, value = label.partition("=")
+        if not (key and equals):
+            raise UsageError(f"--label takes KEY=VALUE, not {label!r}.")
+        labels[key] = value
+    return labels
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of each dataclass parameter as options, and hand the command the dataclass."""
+    groups: dict[str, Any] = {}
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
+        if dataclasses.is_dataclass(parameter.annotation):
+            group = groups[name] = parameter.annotation
+            types = inspect.get_annotations(group, eval_str=True)  # type: ignore[arg-type]
+            parameters += [
+                inspect.Parameter(f.name, parameter.KEYWORD_ONLY, default=f.default, annotation=types[f.name])
+                for f in dataclasses.fields(group)
+            ]
+        else:
+            parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
+
+    def flat(**values: Any) -> None:
+        built = {
+            name: group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
+            for name, group in groups.items()
+        }
+        command(**values, **built)
+
+    flat.__name__, flat.__doc__ = command.__name__, command.__doc__
+    flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    vars(flat)["__signature__"] = inspect.Signature(parameters)
+    return flat

@@ -1,0 +1,162 @@
+"""`sandgate repl`: a prompt whose statements run in a sandbox."""
+
+from __future__ import annotations
+
+import ast
+import codeop
+import contextlib
+import io
+import re
+import sys
+import warnings
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..errors import InvalidRequestError, SandboxFileError, SessionBusyError
+from .exits import FAILED, UsageError, in_own_terms
+from .options import SandboxOptions, ServerOptions
+from .terminal import Stream, one_line, say, tell
+
+if TYPE_CHECKING:
+    from ..results import StepResult
+    from .workbench import Workbench
+
+
+def repl(
+    *,
+    session: Annotated[
+        str | None, typer.Option(metavar="ID", help="Attach to this session, and leave it in place.")
+    ] = None,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Leave the new session on the server until its lease ends.")
+    ] = False,
+    sandbox: SandboxOptions,
+    server: ServerOptions,
+) -> None:
+    """Type Python at a prompt, and run it in a sandbox.
+
+    An empty line ends a block. Ctrl-C stops the running code and keeps the variables. Ctrl-D leaves.
+    """
+    if session is not None or keep:
+        server.require_shared("--keep" if session is None else "--session")
+    fixed = (
+        sandbox.backend,
+        sandbox.memory_mb,
+        sandbox.network,
+        sandbox.hosts or None,
+        sandbox.labels or None,
+    )
+    if session is not None and any(option is not None for option in fixed):
+        raise UsageError("A session's backend, memory, network and labels are fixed. Drop those options.")
+
+    from .workbench import Workbench
+
+    with Workbench(sandbox, server, session) as bench:
+        with bench.session() as opened:
+            info = opened.info
+        interactive = sys.stdin is not None and sys.stdin.isatty()
+        if interactive:
+            with contextlib.suppress(ImportError):
+                import readline  # noqa: F401 - gives input() editing and history
+            say(
+                one_line(f"Python {info.python_version} on {info.profile}, session {info.id}. Ctrl-D leaves.")
+            )
+        elif isinstance(sys.stdin, io.TextIOWrapper):
+            sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
+        try:
+            status = _converse(bench, interactive) if sys.stdin else 0
+        finally:
+            if keep and (kept := bench.keep()):
+                tell(f"Attach again with: sandgate repl --session {kept}")
+    raise typer.Exit(status)
+
+
+def _converse(bench: Workbench, interactive: bool) -> int:
+    """With piped input, the status says whether every statement worked."""
+    from .console import run_in_view
+    from .workbench import SandboxLostError
+
+    failed = False
+    while True:
+        try:
+            source = _read_statement(interactive)
+            if source is None:
+                return FAILED if failed and not interactive else 0
+            result = run_in_view(bench, source).result
+        except KeyboardInterrupt:
+            if not interactive:
+                raise
+            say("\nKeyboardInterrupt")
+            continue
+        except (SandboxLostError, SessionBusyError, InvalidRequestError, SandboxFileError) as problem:
+            tell(in_own_terms(str(problem)))
+            failed = True
+            continue
+        if (error := result.error) is None:
+            _show_value(source, result)
+            continue
+        if error.type == "SystemExit":
+            return _exit_status(error.message)
+        Stream(sys.stderr).write(f"{in_own_terms(error.message)}\n")
+        failed = True
+        if error.sandbox_replaced:
+            bench.accept_loss()
+        if error.kind == "interrupted" and not interactive:
+            raise KeyboardInterrupt
+
+
+def _read_statement(interactive: bool) -> str | None:
+    lines: list[str] = []
+    while not (lines and is_complete(lines)):
+        try:
+            line = input(("... " if lines else ">>> ") if interactive else "")
+        except EOFError:
+            if interactive:
+                say("")
+            break
+        if lines or line.strip():
+            lines.append(line)
+    return "\n".join(lines) or None
+
+
+def is_complete(lines: list[str]) -> bool:
+    """What this Python cannot parse is the sandbox's to judge: it may be newer, and knows notebook lines."""
+    source, ended = "\n".join(lines), not lines[-1].strip()
+    if source.startswith("%%"):
+        return ended
+    compiler = codeop.CommandCompiler()
+    compiler.compiler.flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if compiler(source, "<input>", "exec") is None:
+                return False
+    except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
+        return ended or not lines[-1][0].isspace() or len(lines) == 1
+    last = _last_statement(source)
+    return ended or not (hasattr(last, "body") or isinstance(last, ast.Match))
+
+
+def _last_statement(source: str) -> ast.stmt | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return next(reversed(ast.parse(source).body), None)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def _show_value(source: str, result: StepResult) -> None:
+    # A step also has a value if it ends in an assignment, which a prompt does not show.
+    if result.value is not None and isinstance(_last_statement(source), ast.Expr):
+        say(repr(result.value) if isinstance(result.value, str) else result.text)
+
+
+def _exit_status(message: str) -> int:
+    found = re.search(r"(?m)^SystemExit(?:: (.*))?$", message)
+    code = found[1] if found else None
+    if code is None or code == "None":
+        return 0
+    if re.fullmatch(r"-?[0-9]{1,18}", code):
+        return int(code) % 256
+    tell(code)
+    return FAILED

@@ -1,0 +1,127 @@
+"""`sandgate run`: one script in a new sandbox."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from executor_api.limits import MAX_CODE_BYTES, MIB
+
+from . import exits
+from .exits import UsageError
+from .options import SandboxOptions, ServerOptions
+from .sources import decode, read_bytes
+from .terminal import tell
+
+if TYPE_CHECKING:
+    from ..results import StepError
+    from .workbench import Workbench
+
+_MAX_STDIN_BYTES = 128 * MIB
+
+
+@dataclass(frozen=True)
+class _Script:
+    source: str
+    argv: list[str]
+    filename: str
+    # The bytes of a script that has a file, which the workspace gets too.
+    data: bytes | None = None
+
+
+def run(
+    *,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="FILE ARGUMENT", help="The script, or - for stdin, and its arguments."),
+    ] = None,
+    code: Annotated[
+        str | None, typer.Option("--code", "-c", metavar="CODE", help="Run this in place of a file.")
+    ] = None,
+    stdin: Annotated[
+        bool, typer.Option("--stdin", "-i", help="Read stdin to its end and give it to the script.")
+    ] = False,
+    sandbox: SandboxOptions,
+    server: ServerOptions,
+) -> None:
+    """Run a script in a new sandbox.
+
+    The script sees none of this machine's files, environment or network but what the options give it.
+
+    \b
+      sandgate run -c "print(6 * 7)"
+      sandgate run report.py -p pandas -f sales.csv -o out
+      sandgate run train.py --backend docker -- --epochs 3
+
+    The exit status is the script's own, or 124 for a timeout, 125 if Sandgate failed, 130 for Ctrl-C, and 137
+    if the script ran out of memory or crashed.
+    """
+    with exits.reporting(exits.NOT_RUN):
+        arguments = arguments or []
+        if stdin and code is None and arguments[:1] == ["-"]:
+            raise UsageError("The script itself comes from stdin, so drop --stdin.")
+        script = _read_script(arguments, code)
+        given = read_bytes("-", _MAX_STDIN_BYTES, "--stdin; use --file") if stdin else None
+
+        from .workbench import Workbench
+
+        with Workbench(sandbox, server) as bench:
+            status = _run_script(bench, script, given)
+    raise typer.Exit(status)
+
+
+def _read_script(arguments: list[str], code: str | None) -> _Script:
+    if code is not None:
+        return _Script(code, ["-c", *arguments], "<string>")
+    if not arguments:
+        raise UsageError("Nothing to run. Give a file, - for stdin, or -c CODE.")
+    path, *rest = arguments
+    data = read_bytes(path, MAX_CODE_BYTES, "a script")
+    if path == "-":
+        return _Script(decode(data, "stdin"), arguments, "<stdin>")
+    name = os.fsencode(Path(path).name).decode(errors="replace")
+    return _Script(decode(data, path), [name, *rest], name, data)
+
+
+def _run_script(bench: Workbench, script: _Script, stdin: bytes | None) -> int:
+    from ..tools import ToolSource
+    from .console import run_in_view
+
+    runner = Path(__file__).with_name("script_runner.py").read_text(encoding="utf-8")
+    with bench.session() as session:
+        if script.data is not None and script.filename not in bench.files:
+            session.write_file(script.filename, script.data)
+            bench.exclude_from_output(session, script.filename)
+        session.send_tools({"_run_script": ToolSource(runner, "run_script")})
+        session.send_variables({"_script": [script.source, script.argv, script.filename, stdin]})
+    outcome = run_in_view(bench, "_run_script(*_script)")
+    if outcome.result.error is not None:
+        limits = session.info.limits
+        return _explain(outcome.result.error, limits.timeout_seconds, limits.memory_mb)
+    status = outcome.result.value
+    if not (isinstance(status, int) and 0 <= status < 256):
+        return exits.FAILED
+    return status or (exits.NOT_RUN if outcome.left_behind else 0)
+
+
+def _explain(error: StepError, seconds: float, memory_mb: int) -> int:
+    """The server's own account is written for a model that has further steps to take."""
+    if error.kind == "exception":
+        last = error.message.rpartition("\n")[2]
+        if last.startswith("Hint: "):
+            tell(exits.in_own_terms(last.partition(" Use the standard library")[0]))
+        return exits.FAILED
+    if error.kind == "interrupted":
+        return exits.INTERRUPTED
+    if error.kind == "timeout":
+        tell(f"The script ran out of time. The limit is {seconds:g} s; raise it with --timeout.")
+        return exits.TIMED_OUT
+    if error.kind == "out_of_memory":
+        tell(f"The script ran out of memory. The limit is {memory_mb} MB; raise it with --memory-mb.")
+        return exits.KILLED
+    tell(error.message.partition(" The sandbox was replaced.")[0])
+    return exits.KILLED if error.kind == "sandbox_lost" else exits.NOT_RUN

@@ -1,0 +1,92 @@
+"""All that the command prints. A terminal gets no control codes; a pipe or a file gets exact text."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import sys
+import unicodedata
+from collections.abc import Sequence
+from typing import TextIO
+
+# C0 but for tab and newline, DEL, C1, and the marks that reorder a line. Safety rests on this alone,
+# and it looks at single characters, so it cannot matter where a chunk ends.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Colours and cursor movements are common, and would be clutter if they were spelled out.
+_STYLING = re.compile(r"\x1b\[[0-?]{0,64}[@-~]")
+_UNFINISHED = re.compile(r"(?:\x1b(?:\[[0-?]{0,64})?|\r)\Z")
+
+
+def _spelled(character: str) -> str:
+    return character.encode("unicode_escape").decode()
+
+
+def harmless(text: str) -> str:
+    text = _STYLING.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+    return _CONTROL.sub(lambda found: _spelled(found[0]), text)
+
+
+def one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else _spelled(c) for c in text)
+
+
+class Stream:
+    """stdout or stderr, for text that arrives in pieces."""
+
+    def __init__(self, file: TextIO | None) -> None:
+        self._file = file
+        self._terminal = file is not None and file.isatty()
+        self._held = ""
+        self._mid_line = False
+
+    def write(self, text: str) -> None:
+        if self._terminal:
+            text = self._held + text
+            unfinished = _UNFINISHED.search(text)
+            cut = unfinished.start() if unfinished else len(text)
+            text, self._held = harmless(text[:cut]), text[cut:]
+        self._put(text)
+
+    def finish(self) -> None:
+        """Leave a terminal at the start of a line."""
+        held, self._held = self._held, ""
+        self._put(harmless(held))
+        if self._terminal and self._mid_line:
+            self._put("\n")
+
+    def _put(self, text: str) -> None:
+        if self._file is None or not text:
+            return
+        self._mid_line = not text.endswith("\n")
+        # Bytes, so that neither the locale nor Windows' line ends change what a pipe gets.
+        data = memoryview(text.encode(self._file.encoding if self._terminal else "utf-8", "backslashreplace"))
+        while data:
+            data = data[self._file.buffer.write(data) :]
+        self._file.buffer.flush()
+
+
+def say(text: str) -> None:
+    Stream(sys.stdout).write(f"{text}\n")
+
+
+def tell(message: str) -> None:
+    """One line of the command's own, on stderr."""
+    with contextlib.suppress(OSError):
+        Stream(sys.stderr).write(f"sandgate: {one_line(' '.join(message.split()))}\n")
+
+
+def print_json(value: object) -> None:
+    say(json.dumps(value, indent=2))
+
+
+def print_table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    lines = [[one_line(cell) for cell in row] for row in (head, *rows)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
+        say("  ".join(cells).rstrip())
+
+
+def _width(text: str) -> int:
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)

@@ -1,0 +1,1 @@
+"""The MCP server behind `sandgate mcp`. It needs the `mcp` extra."""

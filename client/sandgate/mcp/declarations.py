@@ -1,0 +1,106 @@
+"""What an MCP client's model is told about the tools."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mcp import types
+
+from ..cli.workbench import Workbench
+
+_PATH = {"type": "string", "description": "A path in the sandbox, relative to its working directory."}
+
+
+def declare(bench: Workbench, *, allow_install: bool) -> list[types.Tool]:
+    options = bench.options
+    # A profile may open the network by default, so only an explicit option rules it out.
+    online = options.network is not False
+    declared = [
+        _tool(
+            "run_python",
+            _about_running(bench),
+            {"code": {"type": "string", "description": "Python source."}},
+            types.ToolAnnotations(openWorldHint=online),
+        ),
+        _tool(
+            "read_file",
+            "Read a file in the sandbox. Text comes back as text, a picture as an image, and any other "
+            "file as an attached resource.",
+            {"path": _PATH},
+            _hints(read_only=True),
+        ),
+        _tool(
+            "write_file",
+            "Write a file in the sandbox, making any missing folders.",
+            {
+                "path": _PATH,
+                "content": {"type": "string", "description": "The file's contents."},
+                "encoding": {
+                    "type": "string",
+                    "enum": ["text", "base64"],
+                    "default": "text",
+                    "description": "How `content` is written. Use base64 for binary data.",
+                },
+            },
+            _hints(read_only=False),
+        ),
+        _tool(
+            "list_files",
+            "List a folder in the sandbox and those below it, with sizes in bytes.",
+            {"path": {**_PATH, "default": ""}},
+            _hints(read_only=True),
+        ),
+        _tool(
+            "describe_sandbox",
+            "Tell the sandbox's Python version, installed packages, network access and limits.",
+            {},
+            _hints(read_only=True),
+        ),
+        _tool(
+            "reset_sandbox",
+            "Discard all variables and files, and start afresh with the same packages and input files.",
+            {},
+            _hints(read_only=False),
+        ),
+    ]
+    if allow_install:
+        packages = {
+            "type": "array",
+            "items": {"type": "string"},
+            "minItems": 1,
+            "description": 'Requirements such as "pandas>=2". No URLs or paths.',
+        }
+        hints = types.ToolAnnotations(destructiveHint=False, openWorldHint=True)
+        declared.append(_tool("install_packages", "Install Python packages.", {"packages": packages}, hints))
+    return declared
+
+
+def _about_running(bench: Workbench) -> str:
+    lines = [
+        "Run Python in a sandbox. Variables, imports and files last from call to call.",
+        "Returns what the code printed, the value of its last expression, and any picture that it showed "
+        "with plt.show() or display(). There is no keyboard, so input() fails.",
+    ]
+    if bench.options.packages:
+        lines.append(f"Installed, besides the standard library: {', '.join(bench.options.packages)}.")
+    if bench.files:
+        lines.append(f"The working directory holds: {', '.join(map(repr, bench.files))}.")
+    if bench.output_dir is not None:
+        lines.append("Files that you write in the working directory are delivered to the user.")
+    return " ".join([*lines, "describe_sandbox tells the packages, network access and limits."])
+
+
+def _hints(*, read_only: bool) -> types.ToolAnnotations:
+    return types.ToolAnnotations(readOnlyHint=read_only, openWorldHint=False)
+
+
+def _tool(
+    name: str, description: str, properties: dict[str, Any], hints: types.ToolAnnotations
+) -> types.Tool:
+    schema = {
+        "type": "object",
+        "properties": properties,
+        "required": [key for key, rules in properties.items() if "default" not in rules],
+        "additionalProperties": False,
+    }
+    return types.Tool(name=name, description=description, inputSchema=schema, annotations=hints)

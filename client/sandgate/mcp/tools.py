@@ -1,0 +1,191 @@
+"""What the tools do. Every path that the model gives goes to the sandbox, and none is opened here."""
+
+from __future__ import annotations
+
+import base64
+import io
+import mimetypes
+import sys
+import urllib.parse
+from collections.abc import Callable
+from typing import Any
+
+from mcp import types
+from pydantic import AnyUrl
+
+from executor_api.limits import MIB
+from executor_api.logs import CappedLog
+from executor_api.v1.files_pb2 import FILE_KIND_FILE, FILE_KIND_FOLDER
+
+from ..attachment import Stop
+from ..cli.exits import in_own_terms
+from ..cli.pictures import image_format
+from ..cli.workbench import Workbench
+from ..errors import InvalidRequestError, LimitExceededError, SandgateError
+from ..executor.instructions import describe_sandbox
+from ..results import StepResult
+from .declarations import declare
+
+# A result goes into a model's context as one line of JSON.
+MAX_ATTACHED_BYTES = 8 * MIB
+MAX_IMAGES = 20
+MAX_LISTED = 1000
+
+
+class SandboxTools:
+    def __init__(self, bench: Workbench, max_chars: int, *, allow_install: bool) -> None:
+        self.declared = declare(bench, allow_install=allow_install)
+        self._bench = bench
+        self._max_chars = max_chars
+        self._allow_install = allow_install
+        self._stop = Stop()
+
+    def call(self, name: str, arguments: dict[str, Any], stop: Stop) -> types.CallToolResult:
+        """Blocks, and must not be called twice at once. `stop` is pulled if the client cancels."""
+        names = [tool.name for tool in self.declared]
+        if name not in names:
+            return _result(f"There is no tool {name!r}. There are: {', '.join(names)}.", failed=True)
+        self._stop = stop
+        method: Callable[..., types.CallToolResult] = getattr(self, name)
+        try:
+            return method(**arguments)
+        except SandgateError as error:
+            return _result(in_own_terms(str(error)), failed=True)
+
+    def run_python(self, code: str) -> types.CallToolResult:
+        outcome = self._bench.run(
+            lambda session: session.run(code, max_output_chars=self._max_chars, stop=self._stop)
+        )
+        result, error = outcome.result, outcome.result.error
+        images, left_out = _images(result)
+        parts = [result.logs.removesuffix("\n")]
+        if error is not None:
+            message = error.message
+            if self._allow_install:
+                message = message.replace("the user can add it with `packages=`", "use install_packages")
+            parts.append(in_own_terms(message))
+            # The answer to a cancelled call is dropped, so the next call must bring this news.
+            if error.sandbox_replaced and not self._stop.pulled:
+                self._bench.accept_loss()
+        elif result.value is not None:
+            parts.append(self._capped(result.text))
+        if left_out:
+            parts.append(
+                f"[{left_out} of the things shown were left out: too many, too large or unreadable.]"
+            )
+        parts += _not_delivered(outcome.left_behind)
+        text = "\n".join(filter(None, parts)) or "[The code ran and printed nothing.]"
+        return _result(text, *images, failed=error is not None)
+
+    def read_file(self, path: str) -> types.CallToolResult:
+        sink = io.BytesIO()
+        with self._bench.session() as session:
+            try:
+                session.read_file_into(path, sink, max_bytes=MAX_ATTACHED_BYTES)
+            except LimitExceededError as error:
+                raise LimitExceededError(f"{error} Read a part of it with run_python.") from None
+        data = sink.getvalue()
+        if image := _image(data):
+            return types.CallToolResult(content=[image])
+        if (text := _as_text(data)) is not None:
+            return _result(self._capped(text) or "[The file is empty.]")
+        blob = types.BlobResourceContents(
+            uri=AnyUrl(f"sandgate:///{urllib.parse.quote(path.lstrip('/'))}"),
+            mimeType=mimetypes.guess_type(path)[0] or "application/octet-stream",
+            blob=base64.b64encode(data).decode(),
+        )
+        return _result(
+            f"{path} is binary, {len(data):,} bytes.", types.EmbeddedResource(type="resource", resource=blob)
+        )
+
+    def write_file(self, path: str, content: str, encoding: str = "text") -> types.CallToolResult:
+        try:
+            text = encoding == "text"
+            data = content.encode() if text else base64.b64decode("".join(content.split()), validate=True)
+        except ValueError as error:
+            raise InvalidRequestError(f"The content is not valid {encoding}: {error}.") from None
+        with self._bench.session() as session:
+            session.write_file(path, data)
+        notes = _not_delivered(self._bench.collect(session))
+        return _result("\n".join([f"Wrote {len(data):,} bytes to {path}.", *notes]))
+
+    def list_files(self, path: str = "") -> types.CallToolResult:
+        with self._bench.session() as session:
+            entries = session.list_files(path, recursive=True, limit=MAX_LISTED + 1)
+        lines = [
+            f"{entry.path}\t{entry.size}"
+            if entry.kind == FILE_KIND_FILE
+            else entry.path + ("/" if entry.kind == FILE_KIND_FOLDER else "")
+            for entry in entries[:MAX_LISTED]
+        ]
+        if len(entries) > MAX_LISTED:
+            lines.append(f"[Only the first {MAX_LISTED:,} are listed.]")
+        return _result(self._capped("\n".join(lines)) or "[The folder is empty.]")
+
+    def describe_sandbox(self) -> types.CallToolResult:
+        bench = self._bench
+        with bench.session() as session:
+            info = session.refresh()
+        return _result(describe_sandbox(info, bench.files, bench.output_dir is not None, self._max_chars))
+
+    def reset_sandbox(self) -> types.CallToolResult:
+        self._bench.reset()
+        return _result("The variables and files are gone. The next call gets a new sandbox.")
+
+    def install_packages(self, packages: list[str]) -> types.CallToolResult:
+        self._bench.install(packages)
+        return _result(f"Installed {', '.join(packages)}.")
+
+    def _capped(self, text: str) -> str:
+        log = CappedLog(self._max_chars)
+        log.append(text)
+        return str(log)
+
+
+def _result(text: str, *more: types.ContentBlock, failed: bool = False) -> types.CallToolResult:
+    # A lone surrogate cannot be written as UTF-8, and would end the connection.
+    block = types.TextContent(type="text", text=text.encode(errors="backslashreplace").decode())
+    return types.CallToolResult(content=[block, *more], isError=failed)
+
+
+def _not_delivered(problems: list[str]) -> list[str]:
+    return [f"[Not delivered to the user: {problem}]" for problem in problems[:5]]
+
+
+def _as_text(data: bytes) -> str | None:
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        return None
+    return None if "\0" in text else text
+
+
+def _image(data: bytes) -> types.ImageContent | None:
+    if (kind := image_format(data)) is None:
+        return None
+    return types.ImageContent(type="image", mimeType=f"image/{kind}", data=base64.b64encode(data).decode())
+
+
+def _images(result: StepResult) -> tuple[list[types.ImageContent], int]:
+    """The pictures that a step showed or ended with, and how many things were left out."""
+    candidates = [shown.data for shown in result.displays]
+    # The codec has loaded Pillow if the value is an image.
+    pillow = sys.modules.get("PIL.Image")
+    if not candidates and pillow is not None and isinstance(result.value, pillow.Image):
+        candidates.append(_as_png(result.value))
+    images: list[types.ImageContent] = []
+    room = MAX_ATTACHED_BYTES
+    for data in candidates:
+        if len(images) < MAX_IMAGES and len(data) <= room and (image := _image(data)):
+            images.append(image)
+            room -= len(data)
+    return images, result.displays_left_out + len(candidates) - len(images)
+
+
+def _as_png(image: Any) -> bytes:
+    file = io.BytesIO()
+    try:
+        (image if image.mode in ("1", "L", "P", "RGB", "RGBA") else image.convert("RGB")).save(file, "PNG")
+    except (OSError, ValueError, SystemError):
+        return b""
+    return file.getvalue()
