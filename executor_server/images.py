@@ -1,4 +1,4 @@
-"""Builds the images whose Dockerfiles come with Sandgate: `python -m executor_server.images`."""
+"""Builds the images whose Dockerfiles come with Sandgate: `python -m executor_server.images build`."""
 
 from __future__ import annotations
 
@@ -72,8 +72,10 @@ def _argument(text: str) -> tuple[str, str]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="sandgate images build",
+    outer = argparse.ArgumentParser(prog="sandgate images", description="Sandgate's images for Docker.")
+    parser = outer.add_subparsers(dest="command", required=True).add_parser(
+        "build",
+        help="build them on the engine",
         description="Build Sandgate's images on the Docker engine, and print their names.",
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(dockerfiles())} (default: all)")
@@ -90,7 +92,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--network", help="the network of the build's containers, such as host")
     parser.add_argument("--no-cache", action="store_true", help="run every step again")
     parser.add_argument("--host", metavar="ADDRESS", help="the engine (default: DOCKER_HOST)")
-    given = parser.parse_args(argv)
+    given = outer.parse_args(argv)
     work = build(
         given.names,
         given.base,
