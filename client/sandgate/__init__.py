@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from .results import Display, StepError, StepResult
     from .tools import ToolSource
 
+    __version__: str
+
 _HOMES = {
     "AsyncClient": ".async_client",
     "AsyncSession": ".async_client",

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 
 from .connection import Call, Connection, Patience
-from .errors import ClosedError, FencedError, SandgateError, ServerUnavailableError, StepOutOfOrderError
+from .errors import ClosedError, FencedError, SandgateError, ServerUnavailableError
 from .step import Called, Ended, Printed, Resend, StepProtocol
 from .tools import Reply
 from .waiting import Waiting
@@ -123,8 +123,6 @@ class Attachment:
         self, protocol: StepProtocol, error: SandgateError, patience: Patience
     ) -> Ended | None:
         try:
-            if isinstance(error, StepOutOfOrderError):
-                patience.delay(ServerUnavailableError(str(error)))
             if not isinstance(error, ServerUnavailableError) and error.retry_after is None:
                 return protocol.refused(error)
             delay = patience.delay(error)
@@ -164,6 +162,7 @@ class Attachment:
             elif isinstance(event, Resend):
                 stream.send(event.messages)
             elif isinstance(event, Printed) and on_output is not None:
+                patience.renew()
                 await on_output(event)
 
     def interrupt(self) -> bool:

@@ -29,6 +29,8 @@ MAX_DISPLAYS = 200
 # Replies arrive in order and a guest has at most 64 calls open, so no older reply is asked for again.
 _KEPT_REPLIES = 64
 _KEPT_REPLY_BYTES = 64 * MIB
+# A client that keeps losing the next number to another should say so, not race for ever.
+_MAX_CORRECTIONS = 20
 
 
 @dataclass
@@ -63,6 +65,7 @@ class StepProtocol:
         self._session_id = session_id
         self._sent = False
         self._ever_rejoined = False
+        self._corrections = 0
         self._display_bytes = 0
         self._arriving: tuple[pb.Display | pb.ToolCall | pb.StepResult, Incoming] | None = None
         self._seen: set[int] = set()
@@ -116,6 +119,9 @@ class StepProtocol:
                 f"{error} The outcome of the step that was running is unknown; it was not run again.",
             )
         if not isinstance(error, StepOutOfOrderError) or "last_step" not in error.metadata:
+            raise error
+        self._corrections += 1
+        if self._corrections > _MAX_CORRECTIONS:
             raise error
         latest = int(error.metadata["last_step"])
         if not self._ever_rejoined and latest + 1 != self.step.number:

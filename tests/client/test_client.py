@@ -89,7 +89,7 @@ def test_a_stop_that_is_pulled_early_keeps_the_step_from_running(session):
 
 def test_two_clients_share_a_session_and_do_not_fight(server, session):
     session.run("x = 1")
-    with Client(server.address) as other_client, other_client.attach(session.id) as other:
+    with Client(server.address, retry_seconds=0) as other_client, other_client.attach(session.id) as other:
         assert other.run("x += 1").value == 2
         assert session.run("x += 1").value == 3
 

@@ -161,6 +161,10 @@ def test_the_final_answer_tool_may_return_anything(shared):
     assert (result.is_final_answer, result.output) == (True, (token, 1, "n"))
 
 
+def test_an_empty_dict_is_an_answer(using):
+    assert using()("final_answer({})").output == {}
+
+
 def test_a_final_answer_tool_can_refuse(shared):
     shared.send_tools({"final_answer": lambda answer: int(answer)})
     with pytest.raises(AgentError, match="ValueError"):

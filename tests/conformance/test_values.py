@@ -132,6 +132,17 @@ def test_an_unchanged_variable_keeps_the_codes_edits_and_a_changed_one_is_sent(s
     assert repr(shared("rows").output) == "[True, 2.0]"
 
 
+def test_a_large_variable_is_compared_to_its_last_byte(shared):
+    data = bytearray(6_000_000)
+    shared.send_variables({"data": data})
+    shared("data[0] = 7")
+    shared.send_variables({"data": data})
+    assert shared("data[0]").output == 7
+    data[-1] = 1
+    shared.send_variables({"data": data})
+    assert shared("data[0], data[-1]").output == (0, 1)
+
+
 def test_an_iterator_is_not_sent_again_as_empty(shared):
     numbers = iter(range(3))
     for _ in range(2):

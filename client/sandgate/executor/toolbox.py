@@ -15,7 +15,7 @@ from ..errors import ConfigurationError, NotAllowedError, PackageUnavailableErro
 from ..tools import FINAL_ANSWER, ToolSource, declare
 from .managed import agent_behind, is_rerouted
 from .tool_source import package_tool
-from .variables import fingerprint
+from .variables import Fingerprint
 
 AnyTool = Callable[..., Any]
 
@@ -76,7 +76,7 @@ class Toolbox:
             else:
                 box.on_host[name] = tool
                 box.tools[name] = _HostTool(name, message.description, on_host)
-            box.signature.append((message, state and fingerprint(state)))
+            box.signature.append((message, state and Fingerprint(state).digest()))
         return box
 
     def send(self, session: Session) -> None:
@@ -105,4 +105,8 @@ class _HostTool:
         # With it, smolagents would wrap the result in an AgentImage, which opens a string as a host path.
         if "sanitize_inputs_outputs" in kwargs and isinstance(tool, Tool):
             raise TypeError(f"{self.name}() got an unexpected keyword argument 'sanitize_inputs_outputs'")
+        # smolagents would unpack the empty dict into no arguments at all.
+        lone_empty = len(args) == 1 and not kwargs and type(args[0]) is dict and not args[0]
+        if lone_empty and isinstance(tool, FinalAnswerTool) and len(tool.inputs) == 1:
+            return tool(**dict.fromkeys(tool.inputs, args[0]))
         return tool(*args, **kwargs)
