@@ -1,8 +1,9 @@
-"""A TCP relay on loopback that a test can cut, or make deaf in one direction."""
+"""A TCP relay on loopback that a test can cut or stall."""
 
 import contextlib
 import socket
 import threading
+import time
 
 
 class Relay:
@@ -14,17 +15,25 @@ class Relay:
         self.sockets = []
         self.trigger = None
         self.cuts = 0
+        self.stalled_until = 0
         threading.Thread(target=self.accept, daemon=True).start()
 
     def cut_at(self, marker):
         """Drop the next bytes that hold `marker`, and the connection with them."""
         self.trigger = marker
 
+    def stall(self, seconds):
+        self.stalled_until = time.monotonic() + seconds
+
     def accept(self):
         with contextlib.suppress(OSError):
             while True:
                 near, _ = self.listener.accept()
-                far = socket.create_connection(self.target)
+                try:
+                    far = socket.create_connection(self.target)
+                except OSError:
+                    near.close()
+                    continue
                 self.sockets += [near, far]
                 for pair in ((near, far), (far, near)):
                     threading.Thread(target=self.pump, args=pair, daemon=True).start()
@@ -36,7 +45,10 @@ class Relay:
                     self.trigger = None
                     self.cut()
                     return
+                time.sleep(max(0, self.stalled_until - time.monotonic()))
                 sink.sendall(data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
 
     def cut(self):
         self.cuts += 1
