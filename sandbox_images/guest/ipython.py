@@ -7,6 +7,7 @@ import contextlib
 import os
 import sys
 from _thread import allocate_lock
+from time import monotonic
 
 from .ipython_channel import Channel
 from .ipython_shell import Shell
@@ -16,17 +17,30 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
+    from .interrupts import Job
+
 # A kernel sets these for a notebook's sake. A model reads plain text, and plots are shown when asked.
 _NOTEBOOK_VARIABLES = ("CLICOLOR", "CLICOLOR_FORCE", "FORCE_COLOR", "TERM")
 _UNBUFFERED = 2
+# A wait for the server is a round trip, so a step spends only this long on them, and this share of its time.
+_PATIENCE_SECONDS, _PATIENCE_SHARE = 0.1, 0.05
+# Past this it waits anyway, which is how a slow client slows the code.
+_MAX_UNCONFIRMED_BYTES = 1 << 20
 
 
 class KernelDriver(ThreadedDriver):
     def __init__(self, channel: Channel, workspace: str, orphan_seconds: float) -> None:
         self._channel = channel
+        self._unconfirmed = 0
+        self._patience, self._reckoned_at = 0.0, monotonic()
         super().__init__(channel, workspace, orphan_seconds)
 
+    def begin_step(self, job: Job) -> None:
+        self._patience = _PATIENCE_SECONDS
+        super().begin_step(job)
+
     def send(self, data: bytes) -> None:
+        self._unconfirmed += len(data)
         self._channel.write(data)
 
     def drain(self) -> None:
@@ -34,11 +48,18 @@ class KernelDriver(ThreadedDriver):
         # A finalizer that prints may run on the channel's own thread, or under a lock that it needs.
         if self._channel.on_own_thread() or self.guest.link.lock._is_owned():  # type: ignore[attr-defined]
             return
+        now = monotonic()
+        earned = (now - self._reckoned_at) * _PATIENCE_SHARE
+        self._patience, self._reckoned_at = min(self._patience + earned, _PATIENCE_SECONDS), now
+        if self._patience <= 0 and self._unconfirmed < _MAX_UNCONFIRMED_BYTES:
+            return
+        self._unconfirmed = 0
         taken = allocate_lock()
         taken.acquire()
         self._channel.release_when_taken(taken)
         while not taken.acquire(timeout=0.5):
             self._exit_if_orphaned()
+        self._patience -= monotonic() - now
 
     def shut_down(self, restart: bool) -> NoReturn:
         self._exit(0)

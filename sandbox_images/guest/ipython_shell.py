@@ -11,6 +11,7 @@ import subprocess
 import sys
 from binascii import a2b_base64
 from functools import partial
+from importlib.util import find_spec
 
 from IPython.core.display import DisplayObject
 from IPython.core.interactiveshell import ExecutionResult
@@ -49,6 +50,8 @@ class Shell:
         shell.alias_manager.soft_define_alias("ls", "ls -F")
         for name in ("pip", "conda"):
             shell.register_magic_function(partial(self._installer, name), magic_name=name)
+        self._set_up_plots = shell.find_line_magic("matplotlib")
+        shell.register_magic_function(self._matplotlib, magic_name="matplotlib")
         shown_as = shell.display_formatter.ipython_display_formatter
         shown_as.for_type(str, print)
         for module, name in (("matplotlib.figure", "Figure"), ("PIL.Image", "Image")):
@@ -112,6 +115,11 @@ class Shell:
         from .shell import run
 
         run(f"!{name} {line}" if name else f"!{line}", False, self._guest.environment)
+
+    def _matplotlib(self, line: str) -> None:
+        """Models write this line from habit, so it is no error where there is nothing to set up."""
+        if find_spec("matplotlib"):
+            self._set_up_plots(line)
 
     def _publish(self, data: dict[str, Any], *arguments: object, **options: object) -> None:
         """Send each rich form, but one picture at most. Without a picture, the model reads the text."""

@@ -30,6 +30,8 @@ UNUSED_BY_GATEWAY = ("rfc3987_syntax", "rfc3987", "isoduration", "webcolors", "f
 UNUSED_BY_KERNEL = ("debugpy", "jedi")
 PIECE_BYTES = 256 * 1024
 F_SETSIG = 10
+# Longer than a server waits for the start.
+UNUSED_SECONDS = 180
 
 
 @contextlib.contextmanager
@@ -103,6 +105,8 @@ def be_gateway(source: int, sink: int, orders: int, kernel_pid: int) -> None:
 
 def be_kernel(orders: int) -> None:
     os.environ["KERNEL_GATEWAY"] = "1"
+    # The server may die before it has sent the guest, which calls this alarm off.
+    signal.alarm(UNUSED_SECONDS)
     with without(UNUSED_BY_KERNEL), open(orders, closefd=False) as lines:
         from ipykernel.kernelapp import IPKernelApp
 
