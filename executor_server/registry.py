@@ -19,7 +19,7 @@ from .packages import to_requirements
 from .pool import Pool
 from .progress import Progress
 from .record import SessionRecord
-from .replicas_ledger import Ledger
+from .replicas_ledger import Answerer, Ledger, unless_not_set_up
 from .session import Session
 from .tasks import spawn
 
@@ -58,6 +58,8 @@ class Registry:
         # Who had each ended session and why it ended, for the message and so that none comes back.
         self.ended: OrderedDict[str, tuple[str, str]] = OrderedDict()
         self.draining = False
+        # Answers other replicas' questions about the sessions here.
+        self.answer: Answerer | None = None
         self._admission = Admission()
 
     async def create(
@@ -124,7 +126,8 @@ class Registry:
 
     def new_session(self, record: SessionRecord, pool: Pool) -> Session:
         session = Session(record, pool, self.observer)
-        if pool.profile.backend.ledger is not None:
+        if (ledger := pool.profile.backend.ledger) is not None:
+            ledger.answer = self.answer
             session.on_moved = lambda: self.leave(session, "moved", moved())
         return session
 
@@ -208,10 +211,13 @@ class Registry:
 
     async def _confirm(self, session: Session, caps: Caps) -> None:
         """Replicas may each have given out a tenant's last place. The session stored first has it."""
-        if session.profile.backend.ledger is None or not _counts(caps):
+        if (own := session.profile.backend.ledger) is None or not _counts(caps):
             return
         try:
-            rivals = [one for _, ledger in self.ledgers() for one in await ledger.rivals(session.record)]
+            rivals = await own.rivals(session.record)
+            for pool, ledger in self.ledgers():
+                if pool.profile.name != session.profile.name:
+                    rivals += await unless_not_set_up(ledger.rivals(session.record)) or []
             check_tenant(session.record, rivals, caps)
         except BaseException:
             await asyncio.shield(spawn(session.close(not_found(session.id, "deleted"))))

@@ -17,7 +17,7 @@ from .descriptions import describe_elsewhere, describe_session
 from .errors import Reason, ServiceError
 from .pool import Pool
 from .registry import Registry, moved, not_found, shutting_down
-from .replicas_ledger import Entry, Ledger
+from .replicas_ledger import Entry, Ledger, unless_not_set_up
 from .replicas_questions import Answer, Question, Say, Want, described
 from .replicas_takeover import Takeover
 from .session import Session
@@ -62,8 +62,8 @@ class Replicas:
     async def visible_to(self, caller: Caller) -> list[session_pb2.Session]:
         registry = self._registry
         listed = {}
-        for pool, ledger in self.takeover.ledgers():
-            await ledger.open()
+        for pool, ledger in self._registry.ledgers():
+            await unless_not_set_up(ledger.open())
             records = [entry.record for entry in ledger.entries() if entry.record and entry.has_begun]
             for record in sorted(records, key=lambda record: record.generation):
                 if (
@@ -117,12 +117,12 @@ class Replicas:
         return await registry.find(caller, session_id, as_admin=as_admin)
 
     async def _locate(self, session_id: str) -> tuple[Pool, Ledger, Entry] | None:
-        ledgers = self.takeover.ledgers() if _SESSION_ID.fullmatch(session_id) else []
+        ledgers = self._registry.ledgers() if _SESSION_ID.fullmatch(session_id) else []
         for pool, ledger in ledgers:
             if entry := ledger.known(session_id):
                 return pool, ledger, entry
         results = await asyncio.gather(
-            *(ledger.find(session_id) for _, ledger in ledgers), return_exceptions=True
+            *(unless_not_set_up(ledger.find(session_id)) for _, ledger in ledgers), return_exceptions=True
         )
         for (pool, ledger), result in zip(ledgers, results, strict=True):
             if isinstance(result, Entry):

@@ -9,12 +9,15 @@ from __future__ import annotations
 import abc
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
+from .errors import Reason, ServiceError
 from .record import SessionRecord
 
 if TYPE_CHECKING:
     from .backends.base import Sandbox
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +41,24 @@ class Entry:
         return self.record is not None and (self.ready or self.record.generation > 1)
 
 
+Answerer = Callable[[Entry, str], Awaitable[str]]
+
+
+async def unless_not_set_up(question: Awaitable[T]) -> T | None:
+    """A profile that cannot work has no sessions, and must not fail calls that span all profiles."""
+    try:
+        return await question
+    except ServiceError as error:
+        if error.reason is not Reason.BACKEND_NOT_READY:
+            raise
+        return None
+
+
 class Ledger(abc.ABC):
     # Names this ledger as a holder. No other has the name, in this process or another.
     holder: str
     # Answers the questions that other replicas put to this holder.
-    answer: Callable[[Entry, str], Awaitable[str]] | None = None
+    answer: Answerer | None = None
 
     @abc.abstractmethod
     async def open(self) -> None:

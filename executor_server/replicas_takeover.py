@@ -28,14 +28,9 @@ _HALF_STARTED = Ending(Cause.VANISHED, "The sandbox was lost with the server tha
 class Takeover:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
+        registry.answer = self._answer
         self._arriving: dict[str, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(_AT_ONCE)
-
-    def ledgers(self) -> list[tuple[Pool, Ledger]]:
-        found = self._registry.ledgers()
-        for _, ledger in found:
-            ledger.answer = self._answer
-        return found
 
     async def has(self, session_id: str) -> bool:
         """Whether the session is here, once any takeover of it has ended."""
@@ -60,7 +55,7 @@ class Takeover:
 
     async def sweep(self) -> None:
         """See that every sandbox has a live holder, to keep its guest alive and to reap it."""
-        await asyncio.gather(*(self._sweep(*pair) for pair in self.ledgers()))
+        await asyncio.gather(*(self._sweep(*pair) for pair in self._registry.ledgers()))
         for session in list(self._registry.sessions.values()):
             if session.guest is None and await self.has(session.id):
                 session.stay_on_record()

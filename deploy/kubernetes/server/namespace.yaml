@@ -9,3 +9,4 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: sandgate
+  namespace: sandgate

@@ -126,9 +126,8 @@ class PodLedger(Ledger):
                     spawn(self._reply(pod, key))
 
     async def _reply(self, pod: Pod, key: str) -> None:
-        if self.answer is None:
-            return
-        text = await self.answer(self._entry(pod), pod.notes[key])
+        # Until it has had a session, a holder need only show that it lives.
+        text = await self.answer(self._entry(pod), pod.notes[key]) if self.answer else ""
         # The asker clears both notes, but not an answer that comes after it has given up.
         if key in (self._watch.latest(pod.name) or pod).notes:
             with contextlib.suppress(Refusal):

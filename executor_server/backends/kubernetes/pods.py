@@ -51,7 +51,7 @@ class Pods:
         self.holder = secrets.token_hex(8)
         # The term of each pod that is in hand, and what to call if it ends or is taken.
         self.held: dict[str, int] = {}
-        self.on_loss: dict[str, Callable[[], None]] = {}
+        self.on_loss: dict[str, Callable[[], object]] = {}
         self.watch.listeners.append(self._notice_loss)
 
     async def submit(self, pod: Json, **query: str) -> None:

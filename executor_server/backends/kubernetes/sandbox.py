@@ -46,7 +46,7 @@ class PodSandbox(Sandbox):
             raise ConnectionError(refusal.message) from refusal
         if pods.held.get(self.id) == self._term:
             # A lost node closes no connection, and an evicted pod runs on for a moment.
-            pods.on_loss[self.id] = lambda: spawn(stream.close()) and None
+            pods.on_loss[self.id] = lambda: spawn(stream.close())
         try:
             await asyncio.wait_for(stream.write(boot), CALL_SECONDS)
         except BaseException:

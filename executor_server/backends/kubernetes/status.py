@@ -122,7 +122,8 @@ def _why_terminated(ended: Json, limit: str) -> Ending:
 
 
 def _container(pod: Json) -> Json:
-    return next(one for one in pod["spec"]["containers"] if one["name"] == CONTAINER)
+    containers: list[Json] = pod["spec"]["containers"]
+    return next(one for one in containers if one["name"] == CONTAINER)
 
 
 def _state(pod: Json) -> Json:

@@ -112,7 +112,7 @@ class Watch:
             await asyncio.wait([self._task])
 
     async def _list(self) -> str:
-        listed = {}
+        listed: dict[str, Pod] = {}
         async for page in self._api.pages(self.selector):
             listed |= {pod.name: pod for pod in map(Pod.read, page["items"])}
         for name in self.current.keys() - listed:
