@@ -139,7 +139,7 @@ def main() -> None:
 
         count = options.sessions
         print(
-            f"\n| With {count} sessions | MB with none | MB a session | CPU ms a start | CPU ms a step | Idle cores |"
+            f"\n| {count} sessions | MB with none | MB each | CPU ms a start | CPU ms a step | Idle cores |"
         )
         print("|---|---|---|---|---|---|")
         for part, (memory, seconds) in empty.items():

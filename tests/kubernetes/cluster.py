@@ -8,6 +8,7 @@ import socket
 import subprocess
 import threading
 
+from tests.backends.kubernetes import KUBECONFIG
 from tests.services import ROOT
 
 DEPLOY = ROOT / "deploy" / "kubernetes"
@@ -15,7 +16,7 @@ SANDBOXES = "sandgate-sandboxes"
 
 
 def kubectl(*arguments, stdin=None, check=True):
-    command = [os.environ["KUBECTL"], *map(str, arguments)]
+    command = [os.environ["KUBECTL"], "--kubeconfig", KUBECONFIG, *map(str, arguments)]
     done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0 or not check, done.stderr
     return done.stdout
