@@ -1,0 +1,216 @@
+"""Sandgate beside smolagents' DockerExecutor and the bare transport, on one engine and one base image."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from smolagents import DockerExecutor
+from smolagents.monitoring import AgentLogger, LogLevel
+
+from benchmarks import measuring
+from benchmarks.floor import bare_round_trip
+from benchmarks.measuring import MB, heading, repeat, row, seconds, summary
+from sandgate import SandboxExecutor
+from tests.backends.docker import IMAGE, connect
+from tests.docker.wheelhouse import base_with_wheels
+
+THEIRS, OURS, FLOOR = "smolagents on Docker", "Sandgate", "Bare transport"
+THEIR_IMAGE = "sandgate-benchmark-smolagents"
+THEIR_PACKAGES = ["jupyter_kernel_gateway", "jupyter_client", "ipykernel", "numpy"]
+POOLED = 'profiles.docker = { backend = "docker", pool_size = 2 }'
+# Long enough for a pool to refill, and for the engine to finish removing a container.
+REST_SECONDS = 1.0
+
+Results = dict[str, dict[str, list[float]]]
+
+
+def build_their_image(engine: Any) -> None:
+    """DockerExecutor's own Dockerfile, but for the base and NumPy."""
+    lines = [
+        f"FROM {base_with_wheels(engine, THEIR_PACKAGES)}",
+        f"RUN pip install --break-system-packages {' '.join(THEIR_PACKAGES)}",
+        'CMD ["jupyter", "kernelgateway", "--KernelGatewayApp.ip=0.0.0.0", "--KernelGatewayApp.port=8888"]',
+    ]
+    engine.images.build(fileobj=io.BytesIO("\n".join(lines).encode()), tag=THEIR_IMAGE, rm=True)
+
+
+@contextlib.contextmanager
+def theirs() -> Iterator[Any]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    logger = AgentLogger(LogLevel.OFF)
+    executor = DockerExecutor([], logger, port=port, image_name=THEIR_IMAGE, build_new_image=False)
+    try:
+        yield executor
+    finally:
+        executor.cleanup()
+
+
+def first_result(start: Callable[[], contextlib.AbstractContextManager[Any]]) -> float:
+    time.sleep(REST_SECONDS)
+    began = time.perf_counter()
+    with start() as executor:
+        answer = executor("6 * 7").output
+        taken = time.perf_counter() - began
+    assert str(answer) == "42"
+    return taken
+
+
+def first_result_in_new_process(backend: str) -> float:
+    """The clock starts after the imports, as it does for smolagents, and covers the embedded server."""
+    return float(subprocess.check_output([sys.executable, "-m", __spec__.name, "--start-once", backend]))
+
+
+def measure_starts(results: Results, runs: int) -> None:
+    with measuring.shared_server() as server, measuring.shared_server(POOLED) as pooled:
+        starts: dict[str, Callable[[], float]] = {
+            "Cold start, Docker": lambda: first_result(
+                lambda: SandboxExecutor("docker", server=server.address)
+            ),
+            "Cold start, Docker, with the embedded server's own": lambda: first_result_in_new_process(
+                "docker"
+            ),
+            "Warm start, Docker": lambda: first_result(
+                lambda: SandboxExecutor("docker", server=pooled.address)
+            ),
+            "Cold start, Wasm": lambda: first_result(lambda: SandboxExecutor("wasm", server=server.address)),
+            "Cold start, Wasm, with the embedded server's own": lambda: first_result_in_new_process("wasm"),
+        }
+        for start in starts.values():
+            start()
+        # In turns, so that a change in the machine's speed reaches all alike.
+        for _ in range(runs):
+            taken = first_result(theirs)
+            for name, start in starts.items():
+                results[name][OURS].append(start())
+                results[name][THEIRS].append(taken)
+
+
+def measure_steps(results: Results, other: Any, backend: str) -> None:
+    place = backend.capitalize()
+    with SandboxExecutor(backend) as executor, bare_round_trip(IMAGE if backend == "docker" else "") as floor:
+        executor.send_tools({"tool": lambda: None})
+        steps = {OURS: lambda: executor("1 + 1"), FLOOR: floor, THEIRS: lambda: other("1 + 1")}
+        for step in steps.values():
+            repeat(step, 20)
+        for _ in range(10):
+            for who, step in steps.items():
+                results[f"Trivial step, {place}"][who] += repeat(step, 10 if who == THEIRS else 300)
+                results[f"Trivial step after a 100 ms pause, {place}"][who] += repeat(step, 4, pause=0.1)
+        calls = "[(time.perf_counter(), tool(), time.perf_counter()) for _ in range(2000)]"
+        results[f"Host tool call, {place}"][OURS] = [end - start for start, _, end in executor(calls).output]
+
+
+def send_array(executor: Any, size: int) -> float:
+    array = np.random.default_rng().random(size // 8)
+    taken = seconds(lambda: executor.send_variables({"array": array}))
+    assert float(executor("float(array[-1])").output) == array[-1]
+    return taken
+
+
+def measure_arrays(results: Results, other: Any) -> list[tuple[str, str, str]]:
+    with (
+        measuring.shared_server() as server,
+        SandboxExecutor("docker", server=server.address, packages=["numpy"]) as executor,
+    ):
+        for who, runs, each in ((OURS, 100, executor), (THEIRS, 7, other)):
+            send_array(each, 800_000)
+            results["Send a 0.8 MB array, Docker"][who] = [send_array(each, 800_000) for _ in range(runs)]
+        growth = measuring.PeakGrowth(server.process.pid)
+        large = results["Send a 100 MB array, Docker"][OURS] = [
+            send_array(executor, 100 * MB) for _ in range(7)
+        ]
+        grown = growth.megabytes()
+    try:
+        at_eight = f"{8 / send_array(other, 8 * MB):.1f} MB/s at 8 MB"
+    except Exception as error:
+        at_eight = f"{type(error).__name__} at 8 MB"
+    return [
+        ("Rate of sending a 100 MB array", at_eight, f"{100 / statistics.median(large):.0f} MB/s"),
+        ("The server's growth meanwhile", "", f"{grown:.0f} MB"),
+    ]
+
+
+def measure_idle(engine: Any, other: Any) -> tuple[str, str, str]:
+    before = {entry["Id"] for entry in engine.api.containers()}
+    with SandboxExecutor("docker") as executor:
+        (ours,) = {entry["Id"] for entry in engine.api.containers()} - before
+        executor("1 + 1")
+        other("1 + 1")
+        sizes = [f"{measuring.container_megabytes(engine, one):.1f} MB" for one in (other.container.id, ours)]
+    return ("Idle Docker sandbox, the cgroup's RSS", *sizes)
+
+
+def report(results: Results, others: list[tuple[str, str, str]]) -> None:
+    heading("Median (p99), in ms", THEIRS, OURS, "Times faster", FLOOR, "Times the floor", "Runs")
+    for name, times in results.items():
+        median = {who: statistics.median(runs) for who, runs in times.items()}
+        cells = {who: summary(runs) for who, runs in times.items()}
+        faster = f"{median[THEIRS] / median[OURS]:.1f}" if THEIRS in median else ""
+        above = f"{median[OURS] / median[FLOOR]:.1f}" if FLOOR in median else ""
+        row(name, cells.get(THEIRS, ""), cells[OURS], faster, cells.get(FLOOR, ""), above, len(times[OURS]))
+    heading("Rate and memory", THEIRS, OURS)
+    for cells_of_row in others:
+        row(*cells_of_row)
+
+
+def draw(results: Results, path: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    shown = {name: times for name, times in results.items() if THEIRS in times and "pause" not in name}
+    figure = Figure(figsize=(9, 0.55 * len(shown) + 1), layout="constrained")
+    axes = figure.subplots()
+    for offset, who, colour in ((-0.2, THEIRS, "#9aa5b1"), (0.2, OURS, "#c8691c")):
+        medians = [statistics.median(times[who]) for times in shown.values()]
+        places = [index + offset for index in range(len(shown))]
+        bars = axes.barh(places, [median * 1000 for median in medians], 0.38, color=colour, label=who)
+        axes.bar_label(bars, [measuring.milliseconds(median) for median in medians], padding=3, fontsize=8)
+    axes.set(xscale="log", xlabel="Median in milliseconds, on a logarithmic scale", xlim=(0.1, 20_000))
+    axes.set_yticks(range(len(shown)), list(shown))
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "sandgate"}):
+        figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--starts", type=int, default=9, help="runs of each kind of start")
+    parser.add_argument("--chart", type=Path, help="where to save a chart, as .svg or .png")
+    parser.add_argument("--start-once", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.start_once:
+        print(first_result(lambda: SandboxExecutor(options.start_once)))
+        return
+
+    engine = connect()
+    build_their_image(engine)
+    print(f"{measuring.machine()}; Docker {engine.version()['Version']}")
+    results: Results = defaultdict(lambda: defaultdict(list))
+    with theirs() as other:
+        idle = measure_idle(engine, other)
+        for backend in ("docker", "wasm"):
+            measure_steps(results, other, backend)
+        others = [*measure_arrays(results, other), idle]
+    measure_starts(results, options.starts)
+    report(results, others)
+    if options.chart:
+        draw(results, options.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""The bare transport: a blocking gRPC stream to an asyncio server, which relays to a process that echoes.
+
+Run as a program, this is that server. Its peer is a container if an image is given, and else a child.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import queue
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+
+import grpc
+
+MESSAGE = b"x" * 64
+# Docker puts this many bytes ahead of each piece of a container's output.
+DOCKER_HEADER = 8
+
+
+@contextlib.contextmanager
+def bare_round_trip(image: str = "") -> Iterator[Callable[[], object]]:
+    with tempfile.TemporaryDirectory() as folder:
+        address = f"unix:{folder}/socket"
+        command = [sys.executable, "-m", __spec__.name, address, image]
+        with subprocess.Popen(command), grpc.insecure_channel(address) as channel:
+            grpc.channel_ready_future(channel).result(timeout=60)
+            requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+            replies = channel.stream_stream("/floor/Echo")(iter(requests.get, None), timeout=600)
+
+            def round_trip() -> object:
+                requests.put(MESSAGE)
+                return next(replies)
+
+            try:
+                yield round_trip
+            finally:
+                requests.put(None)
+                list(replies)
+
+
+@contextlib.contextmanager
+def echoing_peer(image: str) -> Iterator[socket.socket]:
+    if not image:
+        near, far = socket.socketpair()
+        with subprocess.Popen(["cat"], stdin=far, stdout=far) as child:
+            yield near
+            child.kill()
+        return
+    import docker
+
+    options = {"stdin_open": True, "network_mode": "none", "log_config": {"type": "none"}}
+    container = docker.from_env().containers.run(image, ["cat"], detach=True, **options)
+    try:
+        yield container.attach_socket(params={"stdin": 1, "stdout": 1, "stream": 1})._sock
+    finally:
+        container.remove(force=True)
+
+
+async def serve(address: str, peer: socket.socket, header: int) -> None:
+    reader, writer = await asyncio.open_connection(sock=peer)
+    done = asyncio.Event()
+
+    async def echo(requests: AsyncIterator[bytes], call: Any) -> None:
+        async for request in requests:
+            writer.write(request)
+            await call.write((await reader.readexactly(header + len(request)))[header:])
+        done.set()
+
+    server = grpc.aio.server()
+    handlers = {"Echo": grpc.stream_stream_rpc_method_handler(echo)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("floor", handlers)])
+    server.add_insecure_port(address)
+    await server.start()
+    await done.wait()
+    await server.stop(1)
+
+
+if __name__ == "__main__":
+    with echoing_peer(sys.argv[2]) as connection:
+        asyncio.run(serve(sys.argv[1], connection, DOCKER_HEADER if sys.argv[2] else 0))

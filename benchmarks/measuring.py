@@ -1,0 +1,89 @@
+"""What the benchmarks share: clocks, percentiles, memory readings and Markdown tables."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import platform
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from tests.services import ServerProcess
+
+MB = 1_000_000
+
+
+def seconds(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def repeat(action: Callable[[], object], runs: int, pause: float = 0) -> list[float]:
+    times = []
+    for _ in range(runs):
+        if pause:
+            time.sleep(pause)
+        times.append(seconds(action))
+    return times
+
+
+def summary(times: Sequence[float]) -> str:
+    """The median and the 99th percentile, which for under 100 runs is the slowest."""
+    p99 = sorted(times)[math.ceil(len(times) * 0.99) - 1]
+    return f"{milliseconds(statistics.median(times))} ({milliseconds(p99)})"
+
+
+def milliseconds(duration: float) -> str:
+    value = duration * 1000
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    print("|" + "---|" * len(cells))
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def machine() -> str:
+    memory = psutil.virtual_memory().total / 2**30
+    system = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
+    return f"{os.cpu_count()} cores, {memory:.0f} GiB, {system}; load {os.getloadavg()[0]:.1f} at the start"
+
+
+@contextlib.contextmanager
+def shared_server(config: str = "") -> Iterator[ServerProcess]:
+    with tempfile.TemporaryDirectory() as folder, ServerProcess(Path(folder), config) as server:
+        yield server
+
+
+class PeakGrowth:
+    """How far a process's resident memory rises above where it is now, by Linux's high-water mark."""
+
+    def __init__(self, pid: int) -> None:
+        self._process = Path("/proc", str(pid))
+        (self._process / "clear_refs").write_text("5")
+        self._start = self._peak()
+
+    def _peak(self) -> int:
+        return int((self._process / "status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+    def megabytes(self) -> float:
+        return (self._peak() - self._start) / MB
+
+
+def container_megabytes(engine: Any, container_id: str) -> float:
+    """The anonymous memory of the container's cgroup, which version 1 calls RSS."""
+    stats = engine.api.stats(container_id, stream=False)["memory_stats"]["stats"]
+    return float(stats.get("anon", stats.get("total_rss"))) / MB
