@@ -219,6 +219,8 @@ class Registry:
                 if pool.profile.name != session.profile.name:
                     rivals += await unless_not_set_up(ledger.rivals(session.record)) or []
             check_tenant(session.record, rivals, caps)
+            if session.refusal is not None:
+                raise session.refusal
         except BaseException:
             await asyncio.shield(spawn(session.close(not_found(session.id, "deleted"))))
             raise
