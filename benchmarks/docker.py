@@ -30,7 +30,7 @@ from sandgate import SandboxExecutor
 BULK_BYTES = 50_000_000
 MARK = f"benchmark={secrets.token_hex(4)}"
 # The embedded server keeps a spare for a run of equal sessions, and these starts are to be cold.
-MEMORY_MB = itertools.cycle((1024, 1023))
+MEMORY_MB = itertools.count(1024)
 
 
 def executor(packages: Sequence[str] = ()) -> SandboxExecutor:
