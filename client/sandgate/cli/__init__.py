@@ -23,7 +23,6 @@ app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _command in (run, repl, mcp, doctor, profiles, ls, rm):
     app.command()(reporting()(with_groups(_command)))
@@ -57,15 +56,22 @@ def _options(
 
 def main() -> None:
     arguments = sys.argv[1:] or ["--help"]
+    program, target = "sandgate", typer.main.get_group(app)
+    # Going through the group would convert its options, for which typer loads pydantic, even for --help.
+    if chosen := target.commands.get(arguments[0]):
+        program = f"sandgate {arguments.pop(0)}"
     try:
-        sys.exit(app(arguments, prog_name="sandgate", standalone_mode=False))
+        sys.exit(
+            (chosen or target).main(
+                arguments, prog_name=program, standalone_mode=False, help_option_names=["-h", "--help"]
+            )
+        )
     except Exception as error:
         # Typer's usage errors have no public class that all of its versions share.
         if not hasattr(error, "format_message"):
             raise
-        command = getattr(getattr(error, "ctx", None), "command_path", "sandgate")
-        advice = f"See: {command} --help"
-        if command == "sandgate run" and type(error).__name__ == "NoSuchOption":
+        advice = f"See: {program} --help"
+        if program == "sandgate run" and type(error).__name__ == "NoSuchOption":
             advice = f"A script's own options go after `--`. {advice}"
         tell(f"{error.format_message().rstrip('.')}. {advice}".replace("?. ", "? "))
         sys.exit(USAGE)

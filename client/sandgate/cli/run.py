@@ -123,5 +123,5 @@ def _explain(error: StepError, seconds: float, memory_mb: int) -> int:
     if error.kind == "out_of_memory":
         tell(f"The script ran out of memory. The limit is {memory_mb} MB; raise it with --memory-mb.")
         return exits.KILLED
-    tell(error.message.partition(" The sandbox was replaced.")[0])
+    tell(f"The script did not finish. {error.message.partition(' The sandbox was replaced.')[0]}")
     return exits.KILLED if error.kind == "sandbox_lost" else exits.NOT_RUN

@@ -28,13 +28,12 @@ def serve(tools: SandboxTools, release: Callable[[], None]) -> None:
     def end(number: int, frame: object) -> None:
         # Unwinding would wait for the SDK's thread, which is blocked on stdin.
         try:
+            _handle_signals(signal.SIG_IGN)
             release()
         finally:
             os._exit(128 + number)
 
-    for number in (signal.SIGINT, *ENDING_SIGNALS):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, end)
+    _handle_signals(end)
     # The protocol gets a descriptor of its own, so that whatever else is printed lands on stderr.
     protocol = io.TextIOWrapper(os.fdopen(os.dup(1), "wb"), encoding="utf-8", newline="\n")
     os.dup2(2, 1)
@@ -45,7 +44,15 @@ def serve(tools: SandboxTools, release: Callable[[], None]) -> None:
         # The client has gone, and what is still buffered has nowhere to go.
         os.dup2(os.open(os.devnull, os.O_WRONLY), protocol.fileno())
     finally:
+        # An impatient client sends SIGTERM soon after closing stdin, which must not cut the clean-up short.
+        _handle_signals(signal.SIG_IGN)
         worker.shutdown(wait=False, cancel_futures=True)
+
+
+def _handle_signals(handler: Callable[[int, object], None] | signal.Handlers) -> None:
+    for number in (signal.SIGINT, *ENDING_SIGNALS):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, handler)
 
 
 async def _serve(server: Server[Any], protocol: io.TextIOWrapper) -> None:
