@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import itertools
 import json
+import math
 import os
 import secrets
 import statistics
@@ -19,6 +20,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -35,6 +37,14 @@ backend = "kubernetes"
 pool_size = 1
 """
 PARTS = ("kube-apiserver", "etcd", "kubelet", "containerd", "containerd-shim")
+SESSIONS, SURVIVORS, PODS_A_NODE, STEP_SECONDS, LIFE_SECONDS = 10_000, 4, 100, 10, 600
+
+
+class Cost(NamedTuple):
+    base_mb: float
+    session_mb: float
+    start_seconds: float
+    step_seconds: float
 
 
 @contextlib.contextmanager
@@ -81,6 +91,27 @@ def usage(holder: psutil.Process, other: psutil.Process) -> dict[str, tuple[floa
                 seconds += sum(process.cpu_times()[:2])
         totals[name] = (memory, seconds)
     return totals
+
+
+def print_sizing(costs: dict[str, Cost], in_pod_mb: float, pod_kb: float, starts_a_second: float) -> None:
+    """Scale the costs up to the deployment that docs/kubernetes.md describes."""
+    holder, other, api = costs["holding replica"], costs["other replica"], costs["kube-apiserver"]
+    share, steps, starts = SESSIONS / SURVIVORS, SESSIONS / STEP_SECONDS, SESSIONS / LIFE_SECONDS
+    node_mb = in_pod_mb + sum(costs[part].session_mb for part in PARTS[2:])
+    memory = holder.base_mb + share * holder.session_mb + (SESSIONS - share) * other.session_mb
+    own = (steps * holder.step_seconds + starts * holder.start_seconds) / SURVIVORS
+    rows = {
+        "Memory of a replica": f"{memory:.0f} MB",
+        "Cores of a replica": f"{own + starts * (1 - 1 / SURVIVORS) * other.start_seconds:.2f}",
+        "Memory added to the API servers": f"{SESSIONS * api.session_mb / 1000:.1f} GB",
+        "Cores added to the API servers": f"{steps * api.step_seconds + starts * api.start_seconds:.1f}",
+        "Pods, as JSON": f"{SESSIONS * pod_kb / 1000:.0f} MB",
+        "Memory of a node's idle sandboxes": f"{PODS_A_NODE * node_mb / 1000:.1f} GB",
+        "Nodes like this one that keep up with the starts": f"{math.ceil(starts / starts_a_second)}",
+    }
+    print(f"\n| {SESSIONS:,} sessions, extrapolated | Need |\n|---|---|")
+    for name, need in rows.items():
+        print(f"| {name} | {need} |")
 
 
 def main() -> None:
@@ -142,12 +173,15 @@ def main() -> None:
             f"\n| {count} sessions | MB with none | MB each | CPU ms a start | CPU ms a step | Idle cores |"
         )
         print("|---|---|---|---|---|---|")
+        costs = {}
         for part, (memory, seconds) in empty.items():
+            step = (stepped[part][1] - before[part][1]) / options.steps
+            cost = costs[part] = Cost(
+                memory, (full[part][0] - memory) / count, (full[part][1] - seconds) / count, step
+            )
             print(
-                f"| {part} | {memory:.0f} | {(full[part][0] - memory) / count:.2f} "
-                f"| {(full[part][1] - seconds) * 1000 / count:.0f} "
-                f"| {(stepped[part][1] - before[part][1]) * 1000 / options.steps:.2f} "
-                f"| {(idle[part][1] - full[part][1]) / 20:.3f} |"
+                f"| {part} | {memory:.0f} | {cost.session_mb:.2f} | {cost.start_seconds * 1000:.0f} "
+                f"| {step * 1000:.2f} | {(idle[part][1] - full[part][1]) / 20:.3f} |"
             )
         used = "int(next(open(p).read() for p in ({!r}, {!r}) if __import__('os').path.exists(p)))"
         paths = ("/sys/fs/cgroup/memory.current", "/sys/fs/cgroup/memory/memory.usage_in_bytes")
@@ -172,6 +206,7 @@ def main() -> None:
         began = time.perf_counter()
         survivor.run("1")
         print(f"After its holder was killed, a session's next step took {time.perf_counter() - began:.1f} s.")
+        print_sizing(costs, in_pod, size / 1000, rate)
 
 
 if __name__ == "__main__":
