@@ -16,11 +16,14 @@ from .channel import Channel, kernel_id_in
 from .gateway import Gateway
 from .programs import program
 from .settings import JupyterSettings
+from .web import Rejected
 
 logger = logging.getLogger(__name__)
 
 # A gateway tells a kernel's clients nothing when the kernel is deleted.
 _WATCH_SECONDS = 3
+# It fails to delete a kernel that it is restarting just then.
+_DELETE_PAUSES = (0, 0.2, 0.5, 1, 3)
 
 _EXPIRED = Ending(Cause.EXPIRED, "The kernel reached the end of its lifetime.")
 _DIED = Ending(
@@ -76,11 +79,20 @@ class Kernel(Sandbox):
             self._watch.cancel()
         if self._channel:
             await self._channel.close()
-        try:
-            if self.id:
+        if self.id:
+            await self._delete()
+
+    async def _delete(self) -> None:
+        for pause in _DELETE_PAUSES:
+            await asyncio.sleep(pause)
+            try:
                 await self._gateway.call_on_kernel("DELETE", self.id)
-        except ServiceError as error:
-            logger.warning("The kernel %s is left to end by itself: %s", self.id, error.message)
+                return
+            except ServiceError as error:
+                problem = error.message
+                if not isinstance(error.__cause__, Rejected):
+                    break
+        logger.warning("The kernel %s is left to end by itself: %s", self.id, problem)
 
     async def _close_once_deleted(self, channel: Channel) -> None:
         exists = True
