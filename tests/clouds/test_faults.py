@@ -4,6 +4,7 @@ import asyncio
 import socket
 import subprocess
 import sys
+import time
 import traceback
 
 import pytest
@@ -114,6 +115,21 @@ async def test_a_write_that_hangs_ends_the_stream(cloud, backend_with, create, m
         await stream.write(b"\0")
     assert await stream.read() == b""
     assert await sandbox.why_ended() is None
+    await sandbox.destroy()
+
+
+@pytest.mark.parametrize("provider", ["e2b"])
+async def test_a_write_can_be_cancelled_at_any_moment(cloud, backend_with, create):
+    sandbox = await create(backend_with())
+    stream = await sandbox.connect()
+    for attempt in range(120):
+        writing = asyncio.create_task(stream.write(b"\0"))
+        for _ in range(1 + attempt % 40):
+            await asyncio.sleep(0)
+            time.sleep(0.0001)
+        if writing.cancel():
+            await asyncio.wait([writing])
+            assert writing.cancelled()
     await sandbox.destroy()
 
 

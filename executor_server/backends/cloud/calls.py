@@ -70,7 +70,7 @@ class Provider:
         deadline = asyncio.timeout(seconds := seconds or self.seconds)
         try:
             async with deadline:
-                return await call
+                return await _cancellable(call)
         except ServiceError:
             raise
         except Exception as error:
@@ -100,6 +100,18 @@ class Provider:
                 return True
             error = error.__cause__ or error.__context__
         return False
+
+
+async def _cancellable(call: Awaitable[T]) -> T:
+    """E2B's SDK loses a cancellation that arrives together with a reply."""
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        return await call
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 async def import_sdk(module: str, extra: str) -> None:

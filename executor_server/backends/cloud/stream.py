@@ -30,6 +30,8 @@ class CloudStream(Stream):
         self._follower.add_done_callback(self._end)
 
     async def feed(self, data: bytes) -> None:
+        if self._ended:
+            raise BrokenPipeError("the stream has ended")
         if data:
             await self._chunks.put(data)
 
@@ -56,6 +58,7 @@ class CloudStream(Stream):
             raise ConnectionResetError(error.message) from error
 
     async def close(self) -> None:
-        if self._follower is not None:
+        # An SDK can lose a cancellation, and would then read on.
+        while self._follower is not None and not self._follower.done():
             self._follower.cancel()
-            await asyncio.wait([self._follower])
+            await asyncio.wait([self._follower], timeout=0.5)
