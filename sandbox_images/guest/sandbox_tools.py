@@ -40,7 +40,7 @@ class Tool:
         if not self.is_initialized:
             self.setup()
         lone = args[0] if len(args) == 1 and not kwargs else None
-        if isinstance(lone, dict) and lone and all(key in self.inputs for key in lone):
+        if isinstance(lone, dict) and all(key in self.inputs for key in lone):
             return self.forward(**lone)
         return self.forward(*args, **kwargs)
 
