@@ -15,6 +15,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 if TYPE_CHECKING:
     from executor_api.codec import Record, StandIn
 
+    from .agent.code_agent import CodeAgent
     from .async_client import AsyncClient, AsyncSession
     from .attachment import Stop
     from .client import Client, Session
@@ -31,6 +32,7 @@ _HOMES = {
     "AsyncClient": ".async_client",
     "AsyncSession": ".async_client",
     "Client": ".client",
+    "CodeAgent": ".agent.code_agent",
     "Display": ".results",
     "Record": "executor_api.codec",
     "SandboxExecutor": ".executor.sandbox_executor",
@@ -50,6 +52,7 @@ __all__ = [
     "AsyncClient",
     "AsyncSession",
     "Client",
+    "CodeAgent",
     "Display",
     "Record",
     "SandboxExecutor",

@@ -17,6 +17,10 @@ class ConfigurationError(SandgateError, ValueError):
     """An option or an environment variable is wrong."""
 
 
+class UnknownOptionError(ConfigurationError, TypeError):
+    """`executor_kwargs` has a name that means nothing to that kind of executor."""
+
+
 class ClosedError(SandgateError):
     """The client, session or executor was closed."""
 

@@ -24,6 +24,11 @@ class _Turn:
 _held: ContextVar[tuple[_Turn, ...]] = ContextVar("sandgate_turns", default=())
 
 
+def in_a_turn() -> bool:
+    """Whether the caller is a tool or callback of some step, so that its arguments may be a sandbox's."""
+    return bool(_held.get())
+
+
 class Turns:
     def __init__(self, waiting: Waiting) -> None:
         self._waiting = waiting

@@ -16,7 +16,7 @@ from pathlib import Path
 from textwrap import shorten
 
 import pytest
-from smolagents import FinalAnswerTool, Tool, tool
+from smolagents import FinalAnswerTool, LocalPythonExecutor, Tool, tool
 from smolagents.utils import AgentError
 
 from sandgate import errors
@@ -161,8 +161,19 @@ def test_the_final_answer_tool_may_return_anything(shared):
     assert (result.is_final_answer, result.output) == (True, (token, 1, "n"))
 
 
-def test_an_empty_dict_is_an_answer(using):
-    assert using()("final_answer({})").output == {}
+@pytest.mark.parametrize(
+    "arguments", ["{}", "answer={}", "{'answer': 3}", "{'answer': 3, 'b': 4}", "{'b': 4}"]
+)
+def test_a_lone_dict_answers_as_on_the_local_executor(using, arguments):
+    def outcome(executor):
+        try:
+            return executor(f"final_answer({arguments})").output
+        except Exception as error:
+            return "missing" if "missing 1 required positional argument" in str(error) else error
+
+    local = LocalPythonExecutor([])
+    local.send_tools({"final_answer": FinalAnswerTool()})
+    assert outcome(using()) == outcome(local)
 
 
 def test_a_final_answer_tool_can_refuse(shared):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
@@ -17,6 +18,8 @@ AnyTool = Callable[..., Any]
 
 class Dependent(Protocol):
     """An executor that starts its sandbox on first use, and again after `cleanup`."""
+
+    on_fault: Callable[[], object] | None
 
     def __call__(self, code_action: str) -> CodeOutput: ...
 
@@ -63,6 +66,7 @@ class Dependents:
         self._executors: list[Dependent] = []
         self._agents: dict[str, list[MultiStepAgent]] = {}
         self._interpreters: list[tuple[AnyTool, AnyTool]] = []
+        self._interrupting = threading.Lock()
 
     def confine(
         self, tools: Mapping[str, AnyTool], make: MakeDependent
@@ -99,6 +103,7 @@ class Dependents:
                 *getattr(current, "additional_authorized_imports", ()),
             ]
             current = make(imports, current.additional_functions, agent.max_print_outputs_length)
+            current.on_fault = agent.interrupt
             agent.python_executor = current
         if hasattr(current, "orphaned") and current not in self._executors:
             self._executors.append(current)
@@ -123,11 +128,19 @@ class Dependents:
         return result
 
     def interrupt(self) -> None:
-        for agents in list(self._agents.values()):
+        # An agent may share its manager's executor, and so lead back here.
+        if not self._interrupting.acquire(blocking=False):
+            return
+        try:
+            agents: list[Any] = [agent for team in list(self._agents.values()) for agent in team]
             for agent in agents:
-                agent.interrupt()  # type: ignore[no-untyped-call]
-        for executor in list(self._executors):
-            executor.interrupt()
+                agent.interrupt()
+            theirs = [getattr(agent, "python_executor", None) for agent in agents]
+            for executor in [*theirs, *self._executors]:
+                if executor is not None and hasattr(executor, "interrupt"):
+                    executor.interrupt()
+        finally:
+            self._interrupting.release()
 
     def release(self, *, orphan: bool) -> None:
         """With `orphan`, the next manager replaces them with sandboxes like its own."""

@@ -10,6 +10,7 @@ from PIL import Image
 from smolagents.local_python_executor import CodeOutput
 from smolagents.utils import AgentExecutionError
 
+from ..attachment import Stop
 from ..errors import SandgateError
 from ..results import Display, StepError, StepResult
 
@@ -25,6 +26,14 @@ class SandboxOutput(CodeOutput):
 
     images: list[Image.Image] = field(default_factory=list)
     displays: tuple[Display, ...] = ()
+
+
+@dataclass
+class Watch:
+    """An agent's hold on one step: the means to stop it, and what it showed."""
+
+    stop: Stop = field(default_factory=Stop)
+    images: list[Image.Image] = field(default_factory=list)
 
 
 class StepFailedError(SandgateError, AgentExecutionError):

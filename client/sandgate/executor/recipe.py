@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from executor_api.v1 import session_pb2 as pb
 
@@ -33,7 +34,7 @@ class Recipe:
     allow_pickle: bool
     progress: bool | OnProgress
     placement: Placement
-    files: Mapping[str, Path]
+    files: dict[str, Path]
     output_dir: Path | None
     on_output: Callable[[str], object] | None
     max_output_chars: int
@@ -67,6 +68,25 @@ class Recipe:
 
     def with_packages(self, packages: Iterable[str]) -> Recipe:
         return dataclasses.replace(self, packages=tuple(dict.fromkeys([*self.packages, *packages])))
+
+    def on(self, profile: str) -> Recipe:
+        """Pin the profile that the server chose."""
+        return self if self.profile else dataclasses.replace(self, profile=profile)
+
+    def for_dependent(
+        self, imports: Iterable[str], on_output: Callable[[str], object] | None, max_output_chars: int
+    ) -> Recipe:
+        return dataclasses.replace(
+            self.with_packages(imports),
+            placement=self.placement.for_dependent(),
+            on_output=on_output,
+            max_output_chars=max_output_chars,
+        )
+
+    def options(self) -> dict[str, Any]:
+        """As SandboxExecutor takes them."""
+        options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {"backend": options.pop("profile"), **options.pop("placement").options(), **options}
 
     def like(self, info: pb.Session) -> Recipe:
         """Take on the profile and limits of a session that someone else made."""

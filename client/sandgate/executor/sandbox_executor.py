@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from smolagents.local_python_executor import PythonExecutor
@@ -32,12 +33,12 @@ from ..waiting import Blocking, finish
 from .contents import LOSS, Contents, with_note
 from .input_files import Files, name_files
 from .instructions import describe_sandbox
-from .managed import Dependents
-from .outcome import SandboxOutput, StepFailedError, read_images
+from .managed import Dependent, Dependents
+from .outcome import SandboxOutput, StepFailedError, Watch, read_images
 from .output_files import prepare_folder
 from .recipe import Recipe
 from .release import Claim
-from .toolbox import AnyTool, Placement
+from .toolbox import AnyTool, Placement, without_builtins
 
 T = TypeVar("T")
 
@@ -133,6 +134,9 @@ class SandboxExecutor(PythonExecutor):
         self.state: dict[str, Any] = {"_print_outputs": ""}
         self.on_output = recipe.on_output
         self.max_output_chars = recipe.max_output_chars
+        self.installed_packages = list(recipe.packages)
+        # As on smolagents' local executor: these are there beside whatever tools are sent.
+        self.additional_functions: Mapping[str, AnyTool] = {}
         self._recipe = recipe
         self._contents = Contents(recipe.files, recipe.output_dir)
         self._dependents = Dependents()
@@ -142,6 +146,7 @@ class SandboxExecutor(PythonExecutor):
         self._session_id = ""
         self._closed = False
         self._stop: Stop | None = None
+        self._thread = threading.local()
 
     def _check(self) -> None:
         if self._pid != os.getpid():
@@ -163,6 +168,7 @@ class SandboxExecutor(PythonExecutor):
             raise
         self._live = session, Claim(self, client.connection, session.id if session_id is None else None)
         self._session_id = session.id
+        self._recipe = self._recipe.on(session.info.profile)
         if session_id is not None:
             self._recipe = self._recipe.like(session.info)
             self._contents.adopt(session)
@@ -209,6 +215,15 @@ class SandboxExecutor(PythonExecutor):
         return self._session_id
 
     @property
+    def closed(self) -> bool:
+        return self._closed
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments that make another executor like this one. They hold the token, if there is one."""
+        return self._recipe.options()
+
+    @property
     def instructions(self) -> str:
         """Text for the prompt: the packages, files, network and limits that the code has."""
         self._check()
@@ -220,23 +235,28 @@ class SandboxExecutor(PythonExecutor):
         """Replace the tools. Managed CodeAgents among them get sandboxes like this one."""
 
         def work() -> None:
-            confined, known = self._dependents.confine(tools, self._make_dependent)
+            everything = {**tools, **without_builtins(self.additional_functions)}
+            confined, known = self._dependents.confine(everything, self._make_dependent)
             self._check_names(known)
             toolbox = self._contents.pack(confined, self._recipe.placement)
             self._filled(lambda session: self._contents.send_tools(session, toolbox))
 
         self._in_turn(work)
 
+    def confine(self, agents: Mapping[str, AnyTool]) -> None:
+        """Give managed agents their sandboxes now, ahead of `send_tools`."""
+        self._in_turn(lambda: self._dependents.confine(agents, self._make_dependent))
+
     def _check_names(self, known: set[str]) -> None:
         self._recipe.placement.check_names(known)
 
     def _make_dependent(
         self, imports: Iterable[str], functions: Mapping[str, AnyTool], max_output_chars: int | None
-    ) -> DependentExecutor:
-        recipe = dataclasses.replace(
-            self._recipe.with_packages(imports),
-            on_output=self.on_output,
-            max_output_chars=max_output_chars or self.max_output_chars,
+    ) -> Dependent:
+        from .dependent import DependentExecutor  # It is a subclass of this one.
+
+        recipe = self._recipe.for_dependent(
+            imports, self.on_output, max_output_chars or self.max_output_chars
         )
         return DependentExecutor(recipe, functions)
 
@@ -251,6 +271,7 @@ class SandboxExecutor(PythonExecutor):
 
     def __call__(self, code_action: str) -> SandboxOutput:
         """Run a step. If the code fails, raise StepFailedError; any other SandgateError is not its fault."""
+        watch: Watch = getattr(self._thread, "watch", None) or Watch()
 
         def work() -> SandboxOutput:
             self.state["_print_outputs"] = ""
@@ -259,14 +280,27 @@ class SandboxExecutor(PythonExecutor):
             except InvalidRequestError as error:
                 raise StepFailedError(StepError("limit", str(error))) from None
             try:
-                self._stop = Stop()
+                self._stop = watch.stop
                 known_loss = self._contents.is_lost(self._live[0] if self._live else None)
                 result = self._filled(lambda session: self._step(session, code_action, known_loss))
             finally:
                 self._stop = None
-            return self._report(result)
+            return self._report(result, watch)
 
         return self._in_turn(work)
+
+    def run_code_raise_errors(self, code: str) -> SandboxOutput:
+        """The name that smolagents' remote executors have for a call."""
+        return self(code)
+
+    @contextlib.contextmanager
+    def watching(self, watch: Watch) -> Iterator[None]:
+        """Tie to `watch` the step that this thread runs meanwhile, though another's code makes the call."""
+        self._thread.watch = watch
+        try:
+            yield
+        finally:
+            self._thread.watch = None
 
     def _step(self, session: Session, code: str, known_loss: bool) -> StepResult:
         contents = self._contents
@@ -291,8 +325,9 @@ class SandboxExecutor(PythonExecutor):
             raise
         return contents.after_step(session, result)
 
-    def _report(self, result: StepResult) -> SandboxOutput:
+    def _report(self, result: StepResult, watch: Watch) -> SandboxOutput:
         images, left_out = read_images(result)
+        watch.images += images
         logs = result.logs
         if left_out:
             logs = with_note(
@@ -303,13 +338,18 @@ class SandboxExecutor(PythonExecutor):
             raise StepFailedError(result.error, logs, images)
         return SandboxOutput(result.value, logs, result.is_final_answer, images, result.displays)
 
-    def interrupt(self) -> None:
-        """Stop the running step, and any managed agent that it waits for. Call it from any thread."""
+    def interrupt(self, watch: Watch | None = None) -> None:
+        """Stop the running step, and any managed agent that it waits for. Call it from any thread.
+
+        With `watch`, stop only the step that is tied to it, even if that has yet to start.
+        """
         if self._pid != os.getpid():
             self._check()
-        if (stop := self._stop) is not None:
+        if (stop := self._stop if watch is None else watch.stop) is not None:
+            running = stop is self._stop
             stop.pull()
-            self._dependents.interrupt()
+            if running:
+                self._dependents.interrupt()
 
     def reset(self) -> None:
         """Start afresh, in a new session. Tools, packages and `files` stay; variables and other files go."""
@@ -331,6 +371,11 @@ class SandboxExecutor(PythonExecutor):
         """Write bytes, text, or the contents of the host file that a Path names."""
         self._use(lambda session: self._contents.write_file(session, sandbox_path(path), data))
 
+    def add_files(self, files: Files) -> None:
+        """Add to `files`. One of the same name gives way."""
+        named = name_files(files)
+        self._in_turn(lambda: self._recipe.files.update(named))
+
     def read_file(self, path: str | os.PathLike[str]) -> bytes:
         def work(session: Session) -> bytes:
             self._contents.send_files(session)
@@ -338,19 +383,25 @@ class SandboxExecutor(PythonExecutor):
 
         return self._use(work)
 
-    def install_packages(self, packages: Iterable[str]) -> None:
-        """Add requirements or import names."""
+    def install_packages(self, packages: Iterable[str]) -> list[str]:
+        """Add requirements or import names, and return them."""
         listed = names("packages", packages)
 
         def work(session: Session) -> None:
             session.install_packages(listed)
             self._recipe = self._recipe.with_packages(listed)
+            self.installed_packages[:] = self._recipe.packages
 
         self._use(work)
+        return listed
 
     def cleanup(self) -> None:
         """Destroy the sandbox, even in mid-step, and those of managed agents. It is safe to repeat."""
         self._close(delete=True)
+
+    def delete(self) -> None:
+        """Another name for `cleanup`, as on smolagents' remote executors."""
+        self.cleanup()
 
     def detach(self) -> str:
         """Close this executor but leave its session, and return the id by which to attach to it."""
@@ -381,24 +432,3 @@ class SandboxExecutor(PythonExecutor):
         raise TypeError(
             "A SandboxExecutor cannot be copied or pickled. Make another, or attach by its session_id."
         )
-
-
-class DependentExecutor(SandboxExecutor):
-    """A managed agent's. Its sandbox starts when the agent first runs, and again after `cleanup`."""
-
-    def __init__(self, recipe: Recipe, functions: Mapping[str, AnyTool]) -> None:
-        self._set_up(recipe)
-        self.additional_functions = functions
-        # Set once its manager has been cleaned up.
-        self.orphaned = False
-
-    def send_tools(self, tools: Mapping[str, AnyTool]) -> None:
-        super().send_tools({**tools, **self.additional_functions})
-
-    def _check_names(self, known: set[str]) -> None:
-        """The manager has checked them against the whole team's tools."""
-
-    def cleanup(self) -> None:
-        if self._pid == os.getpid():
-            self._release()
-            self._dependents.release(orphan=self.orphaned)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -20,14 +21,30 @@ from .variables import Fingerprint
 AnyTool = Callable[..., Any]
 
 
+class OwnTools(list[str]):
+    """A `sandbox_tools` that speaks for one agent alone: its managed agents' tools stay on the host."""
+
+
+def without_builtins(functions: Mapping[str, AnyTool]) -> dict[str, AnyTool]:
+    """`{"open": open}` unlocks a builtin of the local executor. The host's own must not stand in for it."""
+    return {name: tool for name, tool in functions.items() if tool is not getattr(builtins, name, None)}
+
+
 class Placement:
     def __init__(self, sandbox_tools: Iterable[str], host_tools: Iterable[str]) -> None:
+        self._inherited = not isinstance(sandbox_tools, OwnTools)
         self._inside = set(names("sandbox_tools", sandbox_tools))
         self._outside = set(names("host_tools", host_tools))
         if both := self._inside & self._outside:
             raise ConfigurationError(
                 f"{', '.join(sorted(both))}: named in both sandbox_tools and host_tools."
             )
+
+    def for_dependent(self) -> Placement:
+        return self if self._inherited else Placement((), ())
+
+    def options(self) -> dict[str, list[str]]:
+        return {"sandbox_tools": sorted(self._inside), "host_tools": sorted(self._outside)}
 
     def runs_inside(self, name: str, tool: AnyTool) -> bool:
         # The stock final-answer tool does nothing, and the interpreter has a sandbox already.
@@ -105,8 +122,4 @@ class _HostTool:
         # With it, smolagents would wrap the result in an AgentImage, which opens a string as a host path.
         if "sanitize_inputs_outputs" in kwargs and isinstance(tool, Tool):
             raise TypeError(f"{self.name}() got an unexpected keyword argument 'sanitize_inputs_outputs'")
-        # smolagents would unpack the empty dict into no arguments at all.
-        lone_empty = len(args) == 1 and not kwargs and type(args[0]) is dict and not args[0]
-        if lone_empty and isinstance(tool, FinalAnswerTool) and len(tool.inputs) == 1:
-            return tool(**dict.fromkeys(tool.inputs, args[0]))
         return tool(*args, **kwargs)

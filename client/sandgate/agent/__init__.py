@@ -1,0 +1,1 @@
+"""The CodeAgent that takes the place of smolagents' own."""
