@@ -1,0 +1,218 @@
+"""Drives many sessions while it breaks things, then checks the history and looks for leaks.
+
+    python -m tests.faults.fault_run --faults 1000 --seed 1
+
+The seed fixes the faults and each thread's steps; the operating system still picks how they interleave.
+"""
+
+import argparse
+import contextlib
+import json
+import random
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+
+from sandgate import Client
+from tests.backends.docker import connect
+from tests.client.relay import Relay
+from tests.faults.history import violations
+from tests.services import ROOT, ServerProcess, eventually
+
+CONFIG = """
+server_id = "{server_id}"
+lifetimes = {{ lease_seconds = 15, shutdown_seconds = 1 }}
+profiles.docker = {{ backend = "docker", pool_size = 1 }}
+profiles.wasm = {{ backend = "wasm" }}
+"""
+WEIGHTS = {"kill_sandbox": 30, "cut": 35, "stall": 20, "kill_client": 7, "kill_server": 5, "stop_server": 3}
+# The server's pools of threads and of connections to the engine grow with load, up to a bound.
+SERVER_KEEPS = {"threads": 40, "descriptors": 40}
+
+
+class FaultRun:
+    def __init__(self, folder, seed, workers=3, threads=3):
+        self.folder, self.seed, self.threads = folder, seed, threads
+        self.chance = random.Random(seed)
+        self.engine = connect()
+        self.server_id = f"faults-{secrets.token_hex(4)}"
+        self.server = ServerProcess(folder, CONFIG.format(server_id=self.server_id))
+        self.relay = Relay(self.server.address)
+        self.workers, self.killed, self.born = {}, set(), 0
+        self.descendants, self.injected = set(), Counter()
+        with Client(self.server.address) as client:
+            for profile in ("docker", "wasm"):
+                client.create_session(profile, progress=False).close()
+        self.baseline = self.server_holdings()
+        for _ in range(workers):
+            self.hire()
+
+    def hire(self):
+        self.born += 1
+        name = f"s{self.seed}w{self.born}"
+        arguments = [
+            name,
+            self.relay.address,
+            "docker,docker,wasm",
+            self.folder / "history",
+            str(self.threads),
+        ]
+        with (self.folder / "noise").open("ab") as noise:
+            self.workers[name] = subprocess.Popen(
+                [sys.executable, "-m", "tests.faults.worker", *arguments],
+                cwd=ROOT,
+                stdin=subprocess.PIPE,
+                stderr=noise,
+            )
+
+    def containers(self):
+        return self.engine.api.containers(all=True, filters={"label": f"sandgate.server={self.server_id}"})
+
+    def children(self):
+        children = psutil.Process(self.server.process.pid).children(recursive=True)
+        self.descendants.update(children)
+        return children
+
+    def server_holdings(self):
+        process = psutil.Process(self.server.process.pid)
+        return {"threads": process.num_threads(), "descriptors": process.num_fds()}
+
+    def kill_sandbox(self, luck):
+        from docker.errors import APIError
+
+        victim = luck.choice(eventually(lambda: [*self.containers(), *self.children()]))
+        with contextlib.suppress(APIError, psutil.NoSuchProcess):
+            victim.kill() if isinstance(victim, psutil.Process) else self.engine.api.kill(victim["Id"])
+
+    def cut(self, luck):
+        self.relay.cut()
+
+    def stall(self, luck):
+        self.relay.stall(luck.uniform(0.2, 2))
+
+    def kill_client(self, luck):
+        name = luck.choice(list(self.workers))
+        self.killed.add(name)
+        with self.workers.pop(name) as worker:
+            worker.kill()
+        self.hire()
+
+    def kill_server(self, luck, how=signal.SIGKILL):
+        self.children()
+        self.server.stop(how)
+        self.server.start()
+
+    def stop_server(self, luck):
+        self.kill_server(luck, signal.SIGTERM)
+
+    def steps_done(self):
+        history = self.folder / "history"
+        return history.read_bytes().count(b'"output"') if history.exists() else 0
+
+    def inject(self, count):
+        # Every kind comes at least once. The last third spares the server, so that its leaks add up.
+        early = [*WEIGHTS, *self.chance.choices(list(WEIGHTS), list(WEIGHTS.values()), k=count)]
+        mild = {kind: weight for kind, weight in WEIGHTS.items() if "server" not in kind}
+        late = self.chance.choices(list(mild), list(mild.values()), k=count // 3)
+        for kind in early[: count - len(late)] + late:
+            # A fault counts for little unless work has resumed since the one before.
+            done = self.steps_done()
+            eventually(lambda: self.steps_done() > done + 2, 180)  # noqa: B023 - called at once
+            luck = random.Random(self.chance.random())
+            time.sleep(luck.uniform(0, 0.2))
+            getattr(self, kind)(luck)
+            self.injected[kind] += 1
+
+    def finish(self):
+        """Return the events and the violations."""
+        for worker in self.workers.values():
+            worker.stdin.close()
+        found = [
+            f"{name} exited with {status}" for name, one in self.workers.items() if (status := one.wait(300))
+        ]
+        events = [json.loads(line) for line in (self.folder / "history").read_text().splitlines()]
+        found += violations(events, self.killed)
+        self.relay.close()
+        with Client(self.server.address) as client:
+            self.expect(found, "sessions", lambda: client.list_sessions())
+        self.expect(found, "containers beside the pool's", lambda: self.containers()[1:])
+        self.expect(found, "the server's children", self.children)
+        for kind, kept in SERVER_KEEPS.items():
+            limit = self.baseline[kind] + kept
+            self.expect(found, f"the server's {kind}", lambda: max(0, self.server_holdings()[kind] - limit))  # noqa: B023
+        self.final = self.server_holdings()
+        if status := self.server.stop():
+            found.append(f"the server exited with {status}")
+        self.expect(found, "containers", self.containers)
+        self.expect(found, "processes", lambda: [one for one in self.descendants if _runs(one)])
+        found += [f"the server logged {line}" for line in self.server.log.splitlines() if _is_alarm(line)]
+        if noise := (self.folder / "noise").read_text():
+            found.append(f"a client printed {noise}")
+        return events, found
+
+    @staticmethod
+    def expect(found, what, leftovers):
+        try:
+            eventually(lambda: not leftovers(), 90)
+        except AssertionError:
+            found.append(f"{what} leaked: {leftovers()}")
+
+    def close(self):
+        for worker in self.workers.values():
+            with worker:
+                worker.kill()
+        self.relay.close()
+        self.server.stop()
+        for container in self.containers():
+            self.engine.api.remove_container(container["Id"], force=True)
+        self.engine.close()
+
+
+def _runs(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _is_alarm(line):
+    return not line.startswith("{") or '"level": "error"' in line
+
+
+def run(folder, faults, seed):
+    """Return a summary, and the violations."""
+    with contextlib.closing(FaultRun(folder, seed)) as trial:
+        trial.inject(faults)
+        events, found = trial.finish()
+    kinds = {event["token"]: event["kind"] for event in events if event["event"] == "begin"}
+    ends = [event for event in events if event["event"] == "end"]
+    summary = {
+        "faults": dict(trial.injected),
+        "calls": dict(Counter(kinds.values())),
+        "steps": dict(Counter(end["outcome"] for end in ends if kinds[end["token"]] == "step")),
+        "longest call in seconds": round(max(end["seconds"] for end in ends), 1),
+        "server, at the start and the end": [trial.baseline, trial.final],
+    }
+    return summary, found
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    folder = Path(tempfile.mkdtemp(prefix="sandgate-faults-"))
+    print(f"The history and the server's log are in {folder}", flush=True)
+    summary, found = run(folder, options.faults, options.seed)
+    print(json.dumps(summary, indent=2), *found, f"{len(found)} violations", sep="\n")
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
