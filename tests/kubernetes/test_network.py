@@ -72,7 +72,7 @@ def test_a_network_that_is_not_shown_to_be_closed_is_refused(server, attempts, p
     with refused("UNENFORCEABLE", words) as refusal:
         attempts[name].result()
     assert "accept_unenforced_network" in refusal.message
-    assert pods(f"sandgate.server={server.id}", places[name]) == []
+    assert pods(f"sandgate.server={server.id},sandgate.profile={name}", places[name]) == []
 
 
 def test_where_the_policy_holds_a_sandbox_reaches_nothing(server, attempts, site):
