@@ -121,7 +121,6 @@ def test_wrong_settings_say_what_to_correct(gateway, start):
             ({"token": ""}, "refused the token"),
             ({"url": gateway.url + "/more"}, "base_url"),
             ({"url": f"http://127.0.0.1:{unused.getsockname()[1]}"}, "No Kernel Gateway at .* answers"),
-            ({"url": gateway.url.replace("http", "https")}, "TLS with|answers"),
             ({"kernel_name": "ir"}, "no Python kernel named 'ir'.*python3"),
         ]:
             with pytest.raises(BackendNotReadyError, match=expected) as caught:

@@ -133,8 +133,9 @@ def test_100_mb_each_way(session):
 
 def test_output_far_over_iopubs_limits_is_whole(session):
     pieces = []
+    # The timeout is under the server's ping, which would free a guest that waits for a lost count.
     code = "for n in range(20_000): print(n, 'x' * 1000)"
-    assert session.run(code, on_output=pieces.append).error is None
+    assert session.run(code, on_output=pieces.append, timeout=55).error is None
     is_same = "".join(pieces) == "".join(f"{n} {'x' * 1000}\n" for n in range(20_000))
     assert is_same
 

@@ -74,8 +74,10 @@ class Channel(Stream):
     async def read(self) -> bytes:
         while True:
             taken = self._received - len(self._inbox)
-            if (self._asked is not None and taken >= self._asked) or taken - self._taken_told >= WINDOW // 2:
-                self._asked = None
+            answers = self._asked is not None and taken >= self._asked
+            if not self._ended and (answers or taken - self._taken_told >= WINDOW // 2):
+                if answers:
+                    self._asked = None
                 with contextlib.suppress(OSError):
                     await self._post(b"", ask=False)
             elif self._inbox:
