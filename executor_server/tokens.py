@@ -40,7 +40,7 @@ class TokenFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._seen: object = None
-        self._by_hash: dict[str, Token] = {}
+        self._by_hash: dict[str, Token] | None = {}
 
     def read(self) -> list[Token]:
         if not self.path.exists():
@@ -59,14 +59,17 @@ class TokenFile:
             seen: object = (stat.st_ino, stat.st_mtime_ns, stat.st_size)
         except OSError:
             seen = None
-        if seen != self._seen:
-            # An unreadable file admits nobody, since it may be the one that revokes a token.
-            self._seen, self._by_hash = seen, {}
+        # A failed read is tried again, since its cause can pass with no change to the file.
+        if seen != self._seen or self._by_hash is None:
             try:
                 self._by_hash = {token.sha256: token for token in self.read()}
             except (ConfigError, OSError) as error:
-                logger.error("No token is accepted: %s", error)
-        return self._by_hash.get(_hash(secret))
+                if self._by_hash is not None:
+                    logger.error("No token is accepted: %s", error)
+                # An unreadable file admits nobody, since it may be the one that revokes a token.
+                self._by_hash = None
+            self._seen = seen
+        return (self._by_hash or {}).get(_hash(secret))
 
     def add(self, tenant: str, *, admin: bool, note: str) -> tuple[Token, str]:
         """Return the new entry and its secret, which is stored nowhere."""

@@ -1,6 +1,7 @@
 """Tokens, certificates, and the walls between tenants."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -131,6 +132,26 @@ def test_a_damaged_tokens_file_admits_nobody_and_is_not_overwritten(serve):
         wire.ids()
     assert "not a tokens file" in operate(server, "token", "new", "red").stderr
     assert (server.folder / "tokens.json").read_text() == "{"
+
+
+def test_a_tokens_file_that_could_not_be_read_is_tried_again(serve):
+    """As after a chown, or a shortage of descriptors, the file's size and time are the same."""
+    server = serve(CONFIG)
+    wire = Wire(server.address, new_token(server, "red"))
+    path = server.folder / "tokens.json"
+    good = path.read_bytes()
+
+    def overwrite(data):
+        path.write_bytes(data)
+        os.utime(path, (1, 1))
+
+    overwrite(bytes(len(good)))
+    for _ in range(2):
+        with refused("UNAUTHENTICATED"):
+            wire.ids()
+    overwrite(good)
+    assert wire.ids() == []
+    assert server.log.count("No token is accepted") == 1
 
 
 def test_the_first_tokens_format_still_opens(serve, tmp_path):
