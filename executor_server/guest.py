@@ -36,6 +36,7 @@ _RECONNECT_DELAYS = (0.0, 0.2, 1.0, 3.0)
 _MAX_RECONNECTS_A_MINUTE = 30
 
 UNRESPONSIVE = Ending(Cause.UNRESPONSIVE, "The sandbox stopped answering.")
+_CONNECTION_LOST = Ending(Cause.VANISHED, "The connection to the sandbox was lost.")
 
 
 class StepListener(Protocol):
@@ -232,7 +233,13 @@ class Guest:
             if fault := self.link.ended.result():
                 self.condemn(fault)
                 return
-            if ending := await self._reconnect(give_up=len(drops) > _MAX_RECONNECTS_A_MINUTE):
+            try:
+                ending = await self._reconnect(give_up=len(drops) > _MAX_RECONNECTS_A_MINUTE)
+            except Exception:
+                # Every call on the session waits for this task's verdict.
+                logger.exception("A backend failed to reconnect to a sandbox")
+                ending = _CONNECTION_LOST
+            if ending is not None:
                 self.end(ending)
                 return
             self._settled.set()
@@ -248,7 +255,7 @@ class Guest:
             with contextlib.suppress(ServiceError, Disconnected, GuestFault, Refusal, TimeoutError, OSError):
                 await self._connect(resume=True)
                 return None
-        return Ending(Cause.VANISHED, "The connection to the sandbox was lost.")
+        return _CONNECTION_LOST
 
     async def _why_ended(self) -> Ending | None:
         try:

@@ -72,6 +72,10 @@ class Registry:
             try:
                 warm = await session.start(progress)
                 await self._confirm(session, caller.rules.caps)
+            except BaseException:
+                # A sweep may have listed its sandbox, and would take it for an earlier server's.
+                self._remember(session, "deleted")
+                raise
             finally:
                 del self.starting[session.id]
         except ServiceError as error:
@@ -107,9 +111,7 @@ class Registry:
     def end(self, session: Session, why: str) -> asyncio.Future[None]:
         """Forget the session now. The result may be awaited for its sandbox's removal."""
         if self.sessions.pop(session.id, None) is not None:
-            self.ended[session.id] = (session.record.tenant, why)
-            if len(self.ended) > _REMEMBERED_ENDINGS:
-                self.ended.popitem(last=False)
+            self._remember(session, why)
             self.observer.session_ended(session.record, why)
         return asyncio.shield(spawn(session.close(not_found(session.id, why))))
 
@@ -146,11 +148,11 @@ class Registry:
         for session in list(self.sessions.values()):
             if time.time() - session.record.created > times.max_seconds:
                 self.end(session, "lifetime")
-            elif session.in_use:
-                continue
+            elif session.awaited:
+                session.renew()
             elif now - session.renewed > times.lease_seconds:
                 self.end(session, "lease")
-            elif now - session.used > times.idle_seconds:
+            elif not session.running and now - session.used > times.idle_seconds:
                 self.end(session, "idle")
 
     async def drain(self, grace: float) -> None:
@@ -172,6 +174,11 @@ class Registry:
             else:
                 closing.append(self.end(session, "shutdown"))
         await asyncio.gather(*closing)
+
+    def _remember(self, session: Session, why: str) -> None:
+        self.ended[session.id] = (session.record.tenant, why)
+        if len(self.ended) > _REMEMBERED_ENDINGS:
+            self.ended.popitem(last=False)
 
     def _admit(self, caller: Caller, request: pb.CreateSessionRequest) -> Session:
         if self.draining:

@@ -19,7 +19,7 @@ from .fields import GuestFault
 from .guest import Guest, GuestInfo
 from .link import Disconnected
 from .observer import Observer
-from .packages import requirement_name
+from .packages.requirements import MAX_ENTRIES, requirement_name
 from .pool import Pool
 from .profile import RELEASED
 from .progress import Progress, no_progress
@@ -46,6 +46,8 @@ class Session:
         # The latest step, which may be of the generation before.
         self.step: StepRun | None = None
         self.attached: Attached | None = None
+        # How many Run calls wait for a step.
+        self.runs = 0
         # Set when no new work may start.
         self.refusal: ServiceError | None = None
         self.renewed = self.used = time.monotonic()
@@ -67,8 +69,9 @@ class Session:
         return self.step is not None and self.step.running
 
     @property
-    def in_use(self) -> bool:
-        return self.running or self.serving
+    def awaited(self) -> bool:
+        """Whether a client waits for the guest's work. One that was killed in mid-step does not."""
+        return self.serving or (self.running and (self.attached is not None or self.runs > 0))
 
     @property
     def serving(self) -> bool:
@@ -181,6 +184,9 @@ class Session:
             names = {requirement_name(requirement) for requirement in requirements}
             kept = [old for old in self.record.packages if requirement_name(old) not in names]
             packages = tuple(sorted({*kept, *requirements}))
+            if len(packages) > MAX_ENTRIES:
+                message = f"A session has a limit of {MAX_ENTRIES} requirements in all. Create a new one."
+                raise ServiceError(Reason.LIMIT_EXCEEDED, message)
             await self.profile.install(guest, (*self.profile.config.packages, *packages), progress)
             self.record = dataclasses.replace(self.record, packages=packages)
             self.info = guest.info

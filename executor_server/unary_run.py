@@ -26,6 +26,7 @@ async def run(session: Session, asked: pb.Step) -> pb.RunResponse:
         raise ServiceError(
             Reason.SESSION_BUSY, "That step is running on the session's stream. Rejoin it there."
         )
+    session.runs += 1
     try:
         response = await _collect(step)
         # A repeat of this call may have taken the step's events over.
@@ -34,6 +35,8 @@ async def run(session: Session, asked: pb.Step) -> pb.RunResponse:
         if not numbered:
             step.stop(outcomes.INTERRUPTED)
         raise
+    finally:
+        session.runs -= 1
     if session.refusal is not None and session.guest is None:
         raise session.refusal
     assert step.result is not None

@@ -3,14 +3,16 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from executor_api.v1 import files_pb2, session_pb2
+from executor_api.v1 import files_pb2, session_pb2, step_pb2
 from executor_api.v1.namespace_pb2 import Tool
 from executor_server.tokens import TokenFile
 from tests.server.wire import PROCESS, Wire, refused
@@ -138,6 +140,34 @@ def test_a_pool_backs_off_while_its_backend_is_down(serve, tmp_path):
     assert eventually(lambda: children(server))
 
 
+def test_the_embedded_server_keeps_a_spare_after_three_like_sessions():
+    command = [sys.executable, "-m", "executor_server.embedded", "--owner", str(os.getpid())]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        server = SimpleNamespace(process=process)
+        announced = json.loads(process.stdout.readline())
+        wire = Wire(announced["address"], announced["token"])
+
+        def pid_of_new_session(**fields):
+            return wire.value(wire.create(profile="process", **fields), PID)
+
+        used = {pid_of_new_session() for _ in range(2)}
+        time.sleep(0.3)
+        assert children(server) == used
+        used.add(pid_of_new_session())
+
+        def served_by_a_spare():
+            spares = eventually(lambda: children(server) - used)
+            time.sleep(0.3)
+            used.add(pid := pid_of_new_session())
+            return pid in spares
+
+        eventually(served_by_a_spare)
+        eventually(lambda: children(server) - used)
+        used.add(pid_of_new_session(limits=session_pb2.Limits(memory_mb=300)))
+        eventually(lambda: children(server) == used)
+    assert not any(os.path.exists(f"/proc/{pid}") for pid in used)
+
+
 def test_a_lease_lapses_unless_renewed_or_in_use(serve):
     wire = Wire(serve(f"lifetimes.lease_seconds = 3\n{PROCESS}").address)
     busy = wire.create()
@@ -151,6 +181,28 @@ def test_a_lease_lapses_unless_renewed_or_in_use(serve):
     with refused("SESSION_NOT_FOUND", "lease lapsed"):
         wire.get(dropped)
     wire.delete(busy)
+
+
+def test_a_step_that_nobody_follows_does_not_hold_the_lease(serve):
+    wire = Wire(serve(f"lifetimes.lease_seconds = 2\n{PROCESS}").address)
+    with ThreadPoolExecutor(1) as thread:
+        awaited = wire.create()
+        waiting = thread.submit(wire.run, awaited, "import time\ntime.sleep(50)")
+        try:
+            in_tool = wire.create()
+            wire.send_tools(in_tool, Tool(name="wait"))
+            stream = wire.attach(in_tool).step("wait()")
+            stream.until("tool_call")
+            stream.events.cancel()
+            in_run = wire.create()
+            request = step_pb2.RunRequest(session_id=in_run.id, step={"code": "while 1: pass", "number": 1})
+            run = wire.stub.Run.future(request)
+            eventually(lambda: wire.get(in_run).running)
+            run.cancel()
+            eventually(lambda: wire.ids() == [awaited.id], 30)
+            assert not waiting.done()
+        finally:
+            wire.delete(awaited)
 
 
 def test_renewing_does_not_beat_the_idle_limit_nor_working_the_lifetime(serve):

@@ -1,0 +1,77 @@
+"""The core over a backend that fails at a chosen moment, which needs both in one process."""
+
+import asyncio
+
+import pytest
+
+from executor_api.v1 import session_pb2, step_pb2
+from executor_server import unary_run
+from executor_server.access import Caller
+from executor_server.backends import base
+from executor_server.catalog import Catalog
+from executor_server.config import Config, Tenant
+from executor_server.errors import Reason, ServiceError
+from executor_server.observer import Observer
+from executor_server.profile import Site
+from executor_server.progress import no_progress
+from executor_server.registry import Registry
+from executor_server.sweeper import Sweeper
+from executor_server.tasks import finish_spawned
+
+
+@pytest.fixture
+async def registry(tmp_path):
+    config = Config.model_validate({"profiles": {"process": {"backend": "process"}}})
+    catalog = Catalog(Observer())
+    catalog.configure(config, Site("test", True, tmp_path, config.lifetimes))
+    registry = Registry(config, catalog, Observer(), shared=True)
+    yield registry
+    await registry.close()
+    await finish_spawned(30)
+
+
+def create(registry):
+    return registry.create(Caller("red", Tenant()), session_pb2.CreateSessionRequest(), no_progress, "")
+
+
+async def test_a_sweep_does_not_restore_a_session_whose_creation_failed(registry, monkeypatch):
+    backend = registry.catalog.pools["process"].profile.backend
+    start, made, listed = backend.create, asyncio.get_running_loop().create_future(), asyncio.Event()
+
+    async def fail_once_listed(spec, progress):
+        sandbox = await start(spec, progress)
+        made.set_result((sandbox, spec.record))
+        await listed.wait()
+        await sandbox.destroy()
+        raise ServiceError(Reason.BACKEND_UNAVAILABLE, "It did not start.")
+
+    async def list_own():
+        sandbox, record = await made
+        listed.set()
+        return [base.Found(sandbox.id, record.to_text(), alive=False)]
+
+    async def adopt(found, record):
+        return made.result()[0]
+
+    backend.create, backend.list_own, backend.adopt = fail_once_listed, list_own, adopt
+    monkeypatch.setattr(type(backend), "capabilities", base.Capabilities(survives_restart=True))
+    refusal, swept = await asyncio.gather(create(registry), Sweeper(registry).sweep(), return_exceptions=True)
+    assert (refusal.reason, swept) == (Reason.BACKEND_UNAVAILABLE, None)
+    assert registry.sessions == {}
+
+
+async def test_a_backends_own_error_on_reconnecting_costs_only_the_sandbox(registry):
+    session = await create(registry)
+
+    async def still_runs():
+        return None
+
+    async def connect():
+        raise KeyError("a fault in the backend")
+
+    sandbox = session.guest.sandbox
+    sandbox.reconnects, sandbox.why_ended, sandbox.connect = True, still_runs, connect
+    async with asyncio.timeout(20):
+        lost = await unary_run.run(session, step_pb2.Step(code="import os\nos._exit(1)"))
+    assert lost.result.error.kind == step_pb2.STEP_ERROR_KIND_SANDBOX_LOST
+    assert (await unary_run.run(session, step_pb2.Step(code="1"))).result.text == "1"
