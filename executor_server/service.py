@@ -70,6 +70,13 @@ async def _peek(requests: AsyncIterator[T]) -> tuple[T, AsyncIterator[T]]:
     return first, whole()
 
 
+async def _to_its_end(requests: AsyncIterator[T], call: Call) -> AsyncIterator[T]:
+    """gRPC may end a cancelled stream as it ends a whole one. Only a write tells them apart, by failing."""
+    async for request in requests:
+        yield request
+    await call.send_initial_metadata(())
+
+
 class ExecutorService:
     def __init__(self, registry: Registry, replicas: Replicas, gate: Gate) -> None:
         self.registry = registry
@@ -125,7 +132,7 @@ class ExecutorService:
     async def SendTools(
         self, requests: AsyncIterator[namespace_pb2.SendToolsRequest], caller: Caller, call: Call
     ) -> namespace_pb2.SendToolsResponse:
-        first, requests = await _peek(aiter(requests))
+        first, requests = await _peek(_to_its_end(requests, call))
         await namespace.send_tools(
             await self.replicas.find(caller, first.session_id), first.generation, requests
         )
@@ -172,7 +179,7 @@ class ExecutorService:
     async def WriteFile(
         self, requests: AsyncIterator[files_pb2.WriteFileRequest], caller: Caller, call: Call
     ) -> files_pb2.WriteFileResponse:
-        first, requests = await _peek(aiter(requests))
+        first, requests = await _peek(_to_its_end(requests, call))
         return await files.write_file(await self.replicas.find(caller, first.session_id), first, requests)
 
     @_rpc

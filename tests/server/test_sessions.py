@@ -2,8 +2,10 @@
 
 import json
 import os
+import queue
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -75,6 +77,20 @@ def test_packages_cannot_be_options_urls_or_paths(wire, session, package):
         wire.create(packages=[package])
     with refused("INVALID_ARGUMENT"):
         wire.call("InstallPackages", pb.InstallPackagesRequest(session_id=session.id, packages=[package]))
+
+
+def test_a_sessions_packages_cannot_add_up_past_the_limit(wire):
+    def install(numbers):
+        unneeded = [f"p{number}; python_version < '3'" for number in numbers]
+        request = pb.InstallPackagesRequest(session_id=session.id, packages=unneeded)
+        return wire.call("InstallPackages", request).session
+
+    session = wire.create()
+    assert len(install(range(200)).packages) == 200
+    with refused("LIMIT_EXCEEDED", "256"):
+        install(range(200, 400))
+    assert len(install(range(256)).packages) == 256
+    wire.delete(session)
 
 
 def test_a_limit_that_cannot_be_enforced_is_refused(serve):
@@ -233,6 +249,24 @@ def test_a_file_is_replaced_only_when_whole(wire, session):
     wire.call("DeleteFile", files_pb2.DeleteFileRequest(session_id=session.id, path="a"))
     with refused("FILE_NOT_FOUND", "a/b"):
         read(wire, session, "a/b")
+
+
+def test_a_cancelled_stream_replaces_neither_a_file_nor_the_tools(wire, session):
+    """gRPC reports the cancellation before or after the stream's end, by chance."""
+    write(wire, session, "f", b"old")
+    wire.send_tools(session, Tool(name="old"))
+    halves = {
+        wire.stub.WriteFile: files_pb2.WriteFileRequest(session_id=session.id, path="f", data=b"half"),
+        wire.stub.SendTools: namespace_pb2.SendToolsRequest(session_id=session.id, tool=Tool(name="half")),
+    }
+    for method, half in list(halves.items()) * 30:
+        requests = queue.SimpleQueue()
+        requests.put(half)
+        call = method.future(iter(requests.get, None))
+        time.sleep(0.01)
+        call.cancel()
+        requests.put(None)
+        assert wire.value(session, "[open('f').read(), 'old' in globals()]") == ["old", True]
 
 
 def test_files_are_listed_in_pages(wire, session):
