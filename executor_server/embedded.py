@@ -18,18 +18,19 @@ import threading
 from pathlib import Path
 
 from .access import Call, Caller, bearer_token
+from .cache_limit import TRIM_SECONDS, trim_cache
 from .config import Config, Tenant
 from .config_file import ConfigError, load_config
 from .errors import Reason, ServiceError
 from .observer import Observer
-from .packages import trim
 from .profile import Site
 from .server import Server
 from .signals import on_signal
 
 _OWNER = Caller("default", Tenant())
 _MAX_SOCKET_PATH = 100
-_TRIM_AFTER_SECONDS = 30
+# After the first session's start, and before most programs have ended.
+_TRIM_AFTER_SECONDS = 5
 
 
 async def serve(owner: int, config: Config) -> None:
@@ -99,7 +100,9 @@ def _exists(pid: int) -> bool:
 
 async def _trim_cache(config: Config) -> None:
     await asyncio.sleep(_TRIM_AFTER_SECONDS)
-    await asyncio.to_thread(trim, config.cache_dir, config.cache_limit_mb << 20)
+    while True:
+        await trim_cache(config)
+        await asyncio.sleep(TRIM_SECONDS)
 
 
 def main() -> int:

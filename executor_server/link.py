@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 # A few late frames are normal after an interrupt. A stream of them only burns the server's time.
 _MAX_STRAYS = 10_000
 _FRAMES_PER_TURN = 64
+# More than the replies to all the requests that a guest may have open.
+_MAX_UNSENT_BYTES = 96 * CHUNK_BYTES
 
 
 class Disconnected(Exception):
@@ -107,6 +109,8 @@ class Link:
             await self._stream.close()
 
     def _enqueue(self, data: bytes) -> None:
+        if self._unsent > _MAX_UNSENT_BYTES:
+            self.end(GuestFault("requests whose replies it does not read"))
         if not self.ended.done():
             self._outgoing.append(data)
             self._unsent += len(data)

@@ -6,10 +6,6 @@ import asyncio
 from collections import deque
 from dataclasses import dataclass, field
 
-from executor_api.v1.step_pb2 import AttachResponse
-
-from .fields import GuestValue
-
 # Past this, the guest is not read until the client catches up.
 _PAUSE_CHARS = 256 * 1024
 # Where the guest must be read on, output past this is only in the step's logs.
@@ -25,26 +21,19 @@ class Text:
     size: int = 0
 
 
-@dataclass(frozen=True)
-class Request:
-    """A tool call or a display, on which the guest waits."""
-
-    id: int
-    event: AttachResponse
-    value: GuestValue
-
-
 class Outbox:
+    """Holds text, and only the ids of the guest's requests, since those may be over before they are read."""
+
     def __init__(self) -> None:
-        self._items: deque[Text | Request] = deque()
+        self._items: deque[Text | int] = deque()
         self._chars = 0
         self._closed = False
         self._must_read_on = False
         self._changed = asyncio.Event()
         self._has_room = asyncio.Event()
 
-    def put(self, request: Request) -> None:
-        self._items.append(request)
+    def put(self, request_id: int) -> None:
+        self._items.append(request_id)
         self._changed.set()
 
     async def put_text(self, text: str, stderr: bool) -> None:
@@ -73,7 +62,7 @@ class Outbox:
         self._changed.set()
         self._has_room.set()
 
-    async def get(self) -> Text | Request | None:
+    async def get(self) -> Text | int | None:
         """Return None once it is closed and empty."""
         while not self._items:
             if self._closed:

@@ -11,12 +11,12 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from .authentication import Authenticator, authenticates
+from .cache_limit import TRIM_SECONDS, trim_cache
 from .catalog import Catalog
 from .config import Config, Listener
 from .config_file import ConfigError, load_config
 from .listeners import BoundListener, check_listeners, split_address
 from .observer import Observer
-from .packages import trim
 from .profile import Site
 from .server import Server
 from .signals import on_signal
@@ -29,7 +29,6 @@ logger = logging.getLogger(__name__)
 # What a reload cannot change.
 _FIXED = ("server_id", "cache_dir", "listeners", "telemetry")
 _RESTORE_SECONDS = 60
-_TRIM_SECONDS = 300
 
 
 def checked_config(path: Path | None, listen: str | None = None) -> Config:
@@ -82,7 +81,7 @@ class SharedServer:
                 self._repeat(self._sweeper.sweep, lambda: min(60, self._lease), after=restoring)
             ),
             asyncio.create_task(self._repeat(self._server.replicas.takeover.sweep, self._replica_pause)),
-            asyncio.create_task(self._repeat(self._trim, lambda: _TRIM_SECONDS)),
+            asyncio.create_task(self._repeat(lambda: trim_cache(self._config), lambda: TRIM_SECONDS)),
         ]
         logger.info("Serving as %s", self._site(self._config).server_id)
         print("listening on", *(listener.address for listener in self._listeners), flush=True)
@@ -131,9 +130,6 @@ class SharedServer:
 
     async def _reap(self) -> None:
         self._server.registry.reap()
-
-    async def _trim(self) -> None:
-        await asyncio.to_thread(trim, self._config.cache_dir, self._config.cache_limit_mb << 20)
 
     @staticmethod
     async def _repeat(

@@ -18,7 +18,7 @@ from .fields import GuestFault, GuestValue, Message
 from .guest import MAX_OPEN_REQUESTS, Guest
 from .link import Disconnected, Refusal
 from .observer import StepObserver
-from .outbox import Outbox, Request, Text
+from .outbox import Outbox, Text
 from .tasks import spawn
 
 MAX_DISPLAYS = 200
@@ -31,6 +31,15 @@ class StepCaps:
     timeout_seconds: float
     wall_seconds: float
     tool_calls: int
+
+
+@dataclass(frozen=True)
+class Request:
+    """A tool call or a display, on which the guest waits."""
+
+    id: int
+    event: pb.AttachResponse
+    value: GuestValue
 
 
 class StepRun:
@@ -111,8 +120,8 @@ class StepRun:
         if self._outbox is not None:
             self._outbox.close()
         self._outbox = outbox = Outbox()
-        for request in self._waiting.values():
-            outbox.put(request)
+        for request_id in self._waiting:
+            outbox.put(request_id)
         if not self.running:
             outbox.close()
         return self._events(outbox, chunks)
@@ -169,7 +178,7 @@ class StepRun:
         self._waiting[request.id] = request
         self._set_clock()
         if self._outbox is not None:
-            self._outbox.put(request)
+            self._outbox.put(request.id)
         return True
 
     def _set_clock(self) -> None:
@@ -245,17 +254,17 @@ class StepRun:
             if isinstance(item, Text):
                 output = pb.Output(step=self.number, text="".join(item.pieces), stderr=item.stderr)
                 yield pb.AttachResponse(output=output)
-            elif item.id in self._waiting:
-                yield item.event
-                if chunks and item.value.slot is not None:
+            elif request := self._waiting.get(item):
+                yield request.event
+                if chunks and request.value.slot is not None:
                     outbox.read_on(True)
                     # The guest gave the request up, and the next event tells the client so.
                     with contextlib.suppress(Refusal, Disconnected):
-                        async for event in self._chunks(item.value):
+                        async for event in self._chunks(request.value):
                             yield event
                     outbox.read_on(self._stop is not None)
-                if item.event.HasField("display"):
-                    self.answer(item.id, {})
+                if request.event.HasField("display"):
+                    self.answer(request.id, {})
         if self.result is None:
             return
         yield pb.AttachResponse(result=self.result)

@@ -122,10 +122,13 @@ def note_use(path: Path) -> None:
         os.utime(_beside(path, "seal"))
 
 
-def trim(folder: Path, max_bytes: int) -> None:
-    """Remove the least recently used files until the rest fit. What was used in the last hour stays."""
-    found = []
-    for seal in folder.glob("*.seal"):
+def trim(folder: Path, max_bytes: int, seals: str = "*.seal") -> int:
+    """Remove the least recently used files until the rest fit, and return their size.
+
+    What was used in the last hour stays.
+    """
+    found, kept = [], 0
+    for seal in folder.glob(seals):
         with contextlib.suppress(OSError):
             found.append((seal.stat().st_mtime, seal.with_suffix("").stat().st_size, seal))
     for used, size, seal in sorted(found, reverse=True):
@@ -134,6 +137,9 @@ def trim(folder: Path, max_bytes: int) -> None:
             with contextlib.suppress(OSError):
                 seal.with_suffix("").unlink()
                 seal.unlink()
+        else:
+            kept += size
+    return kept
 
 
 def prune(folder: Path, pattern: str, keep: int) -> None:

@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 _JOB_SECONDS = 900
 # Two installations of Sandgate can share a cache without making each other's snapshot again.
 _KEPT_SNAPSHOTS = 3
-_MAX_PACKS_BYTES = 4 << 30
 _EMPTY_ZIP = b"PK\x05\x06" + bytes(18)
 
 
@@ -88,7 +87,6 @@ class Runtime:
                         group.create_task(cache.ensure(path, functools.partial(pack, wheel), progress))
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from errors.exceptions[0].__cause__
-            await asyncio.to_thread(cache.trim, folder, _MAX_PACKS_BYTES)
         return paths
 
     def job(self, packs: Sequence[Path] = ()) -> dict[str, object]:
