@@ -101,3 +101,9 @@ class refused:
         assert (self.details.reason, error.code()) == (self.reason, self.reason.code), self.message
         assert self.match in self.message
         return True
+
+
+def with_quick_pings(options):
+    """The same gRPC options, with the intervals between pings 80 times shorter."""
+    intervals = ("grpc.keepalive_time_ms", "grpc.http2.min_ping_interval_without_data_ms")
+    return tuple((key, value // 80 if key in intervals else value) for key, value in options)

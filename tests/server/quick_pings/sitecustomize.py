@@ -1,0 +1,6 @@
+"""On a server's PYTHONPATH, makes its keepalive intervals 80 times shorter."""
+
+from executor_server import server
+from tests.server.wire import with_quick_pings
+
+server._OPTIONS = with_quick_pings(server._OPTIONS)
