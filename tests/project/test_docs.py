@@ -1,5 +1,6 @@
-"""The docs' links lead somewhere, and the configuration's page matches the code."""
+"""The docs' links lead somewhere, their cited tests exist, and the configuration's page fits the code."""
 
+import ast
 import re
 
 import pytest
@@ -27,6 +28,22 @@ def test_links(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def defined_tests(body, prefix):
+    for node in body:
+        if isinstance(node, ast.ClassDef) and node.name.startswith("Test"):
+            yield from defined_tests(node.body, f"{prefix}::{node.name}")
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test_"):
+            yield f"{prefix}::{node.name}"
+
+
+def test_every_test_that_the_guarantees_name_exists():
+    named = set(re.findall(r"`([^`\n]*(?:::|test_)[^`\n]*)`", (ROOT / "docs/guarantees.md").read_text()))
+    defined = set()
+    for path in {name.partition("::")[0] for name in named}:
+        defined.update(defined_tests(ast.parse((ROOT / path).read_text()).body, path))
+    assert named and sorted(named - defined) == []
 
 
 def test_every_configuration_key_is_described():
