@@ -12,7 +12,7 @@ import typer
 def require_server() -> None:
     if importlib.util.find_spec("executor_server") is None:
         typer.echo(
-            "This installation has only the client. For the server, run: pip install sandgate", err=True
+            "This installation has only the client. For the server, install the sandgate wheel.", err=True
         )
         raise typer.Exit(1)
 
