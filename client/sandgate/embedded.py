@@ -24,7 +24,7 @@ class _Server:
         if importlib.util.find_spec("executor_server") is None:
             raise ConfigurationError(
                 "No server is named, and this installation has no embedded one. "
-                "Pass server=, set SANDGATE_SERVER, or install the sandgate wheel in place of sandgate-client."
+                "Pass server=, set SANDGATE_SERVER, or install the sandgate wheel instead."
             )
         # Sharing stderr would let the server print after its owner has gone, and hold the owner's pipes open.
         debug = bool(os.environ.get("SANDGATE_DEBUG"))
