@@ -28,6 +28,12 @@ def profile(gateway):
     return "\n".join([*lines, f"settings.url = {json.dumps(gateway.url)}", ""])
 
 
+def kernel_of(session):
+    """The server may also keep a warm kernel on the gateway."""
+    path = value(session, "get_ipython().kernel.parent.connection_file")
+    return Path(path).stem.removeprefix("kernel-")
+
+
 def has_ended(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
@@ -50,9 +56,8 @@ def test_limits_that_cannot_be_enforced_are_refused(gateway, start, limits, expe
 
 
 def test_a_session_leaves_nothing(gateway, start):
-    before = gateway.kernels()
     session = start(network=True, packages=["tabulate"], environment={"A": "b"}, **gateway.settings)
-    (kernel,) = gateway.kernels() - before
+    assert (kernel := kernel_of(session)) in gateway.kernels()
     code = """
         import os, subprocess, tabulate
         child = subprocess.Popen(["sleep", "200"])
@@ -68,13 +73,13 @@ def test_a_session_leaves_nothing(gateway, start):
 
 
 def test_a_killed_or_deleted_kernel_is_replaced(gateway, start):
-    before = gateway.kernels()
     session = start(network=True, **gateway.settings)
-    (first,) = gateway.kernels() - before
+    assert (first := kernel_of(session)) in gateway.kernels()
     result = session.run("import os\nprint('last words')\nos.kill(os.getpid(), 9)")
     assert "The kernel died" in result.error.message and result.logs == "last words\n"
     assert value(session, "1 + 1") == 2
-    (second,) = eventually(lambda: first not in (now := gateway.kernels()) and now - before)
+    eventually(lambda: first not in gateway.kernels())
+    second = kernel_of(session)
     # A gateway interrupts a kernel before it deletes it.
     code = "try:\n    print(1); time.sleep(50)\nfinally:\n    time.sleep(50)"
     result = session.run(code, on_output=lambda _: gateway.call("DELETE", f"/{second}"))
@@ -83,7 +88,6 @@ def test_a_killed_or_deleted_kernel_is_replaced(gateway, start):
 
 
 def test_a_kernel_ends_by_itself_once_its_server_is_gone(gateway, serve):
-    before = gateway.kernels()
     config = f"lifetimes.orphan_seconds = 3\n{profile(gateway)}"
     server = serve(f'telemetry.log_level = "debug"\n{config}', env={"SANDGATE_JUPYTER_TOKEN": gateway.token})
     with Client(server.address) as client:
@@ -91,8 +95,8 @@ def test_a_kernel_ends_by_itself_once_its_server_is_gone(gateway, serve):
         assert sorted(lab.unenforced) == ["memory", "network"]
         session = client.create_session("lab")
         pid, workspace = value(session, "import os; os.getpid(), os.getcwd()")
+        assert (kernel := kernel_of(session)) in gateway.kernels()
         session.detach()
-    (kernel,) = gateway.kernels() - before
     server.stop(signal.SIGKILL)
     eventually(lambda: has_ended(pid) and not os.path.exists(workspace))
     eventually(lambda: kernel not in gateway.kernels(), 120)
@@ -113,7 +117,6 @@ async def test_a_kernel_ends_at_its_lifetime(gateway, tmp_path):
 
 
 def test_wrong_settings_say_what_to_correct(gateway, start):
-    before = gateway.kernels()
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         for change, expected in [
@@ -126,7 +129,6 @@ def test_wrong_settings_say_what_to_correct(gateway, start):
             with pytest.raises(BackendNotReadyError, match=expected) as caught:
                 start(network=True, **gateway.settings | change)
             assert gateway.token not in str(caught.value) and "not-the-token" not in str(caught.value)
-    assert gateway.kernels() <= before
 
 
 @pytest.mark.parametrize(
