@@ -57,7 +57,8 @@ def test_limits_that_cannot_be_enforced_are_refused(gateway, start, limits, expe
 
 def test_a_session_leaves_nothing(gateway, start):
     session = start(network=True, packages=["tabulate"], environment={"A": "b"}, **gateway.settings)
-    assert (kernel := kernel_of(session)) in gateway.kernels()
+    kernel = kernel_of(session)
+    assert kernel in gateway.kernels()
     code = """
         import os, subprocess, tabulate
         child = subprocess.Popen(["sleep", "200"])
@@ -74,7 +75,8 @@ def test_a_session_leaves_nothing(gateway, start):
 
 def test_a_killed_or_deleted_kernel_is_replaced(gateway, start):
     session = start(network=True, **gateway.settings)
-    assert (first := kernel_of(session)) in gateway.kernels()
+    first = kernel_of(session)
+    assert first in gateway.kernels()
     result = session.run("import os\nprint('last words')\nos.kill(os.getpid(), 9)")
     assert "The kernel died" in result.error.message and result.logs == "last words\n"
     assert value(session, "1 + 1") == 2
@@ -95,7 +97,8 @@ def test_a_kernel_ends_by_itself_once_its_server_is_gone(gateway, serve):
         assert sorted(lab.unenforced) == ["memory", "network"]
         session = client.create_session("lab")
         pid, workspace = value(session, "import os; os.getpid(), os.getcwd()")
-        assert (kernel := kernel_of(session)) in gateway.kernels()
+        kernel = kernel_of(session)
+        assert kernel in gateway.kernels()
         session.detach()
     server.stop(signal.SIGKILL)
     eventually(lambda: has_ended(pid) and not os.path.exists(workspace))
