@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# More than a small machine has cores, since many tests wait.
+WORKERS ?= 4
 BIN := .venv/bin
 READY := .venv/.ready
 
@@ -8,7 +10,7 @@ demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(PYTEST_ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
