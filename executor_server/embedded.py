@@ -25,7 +25,7 @@ from .errors import Reason, ServiceError
 from .observer import Observer
 from .profile import Site
 from .server import Server
-from .signals import on_signal
+from .signals import bound_shutdown, on_signal
 
 _OWNER = Caller("default", Tenant())
 _MAX_SOCKET_PATH = 100
@@ -60,6 +60,7 @@ async def serve(owner: int, config: Config) -> None:
             _announce(address=address if has_socket else f"127.0.0.1:{port}", token=token)
             await stop.wait()
         finally:
+            bound_shutdown(0)
             for chore in chores:
                 chore.cancel()
             await server.stop(0)

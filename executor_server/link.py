@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 # A few late frames are normal after an interrupt. A stream of them only burns the server's time.
 _MAX_STRAYS = 10_000
 _FRAMES_PER_TURN = 64
+_CANCEL_SECONDS = 1
+_CLOSE_SECONDS = 10
 # More than the replies to all the requests that a guest may have open.
 _MAX_UNSENT_BYTES = 96 * CHUNK_BYTES
 
@@ -104,9 +106,11 @@ class Link:
 
     async def close(self) -> None:
         self.end()
-        await asyncio.wait(self._tasks)
-        with contextlib.suppress(OSError):
-            await self._stream.close()
+        # A backend's library may swallow a cancellation, and read on until its stream is closed.
+        await asyncio.wait(self._tasks, timeout=_CANCEL_SECONDS)
+        with contextlib.suppress(OSError, TimeoutError):
+            async with asyncio.timeout(_CLOSE_SECONDS):
+                await self._stream.close()
 
     def _enqueue(self, data: bytes) -> None:
         if self._unsent > _MAX_UNSENT_BYTES:
@@ -128,7 +132,7 @@ class Link:
         self.end()
 
     async def _write(self) -> None:
-        while True:
+        while not self.ended.done():
             await self._has_outgoing.wait()
             self._has_outgoing.clear()
             while self._outgoing:
@@ -140,7 +144,7 @@ class Link:
     async def _read(self) -> None:
         parser = framing.Parser(marker=framing.sync_marker(self._nonce))
         frames = 0
-        while data := await self._stream.read():
+        while (data := await self._stream.read()) and not self.ended.done():
             parser.feed(data)
             while frame := parser.next_frame():
                 if not await self._dispatch(Message(*frame)):

@@ -19,7 +19,7 @@ from .listeners import BoundListener, check_listeners, split_address
 from .observer import Observer
 from .profile import Site
 from .server import Server
-from .signals import on_signal
+from .signals import bound_shutdown, on_signal
 from .sweeper import Sweeper
 from .telemetry import start_telemetry
 from .telemetry.audit import start_logging
@@ -87,6 +87,7 @@ class SharedServer:
         print("listening on", *(listener.address for listener in self._listeners), flush=True)
         await stop.wait()
         logger.info("Shutting down")
+        bound_shutdown(self._config.lifetimes.shutdown_seconds)
         for chore in (restoring, *chores):
             chore.cancel()
         await self._server.stop(self._config.lifetimes.shutdown_seconds)

@@ -1,6 +1,11 @@
-"""The core over a backend that fails at a chosen moment, which needs both in one process."""
+"""The core over a backend that fails at a chosen moment, mostly with both in this process."""
 
 import asyncio
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,12 +16,14 @@ from executor_server.backends import base
 from executor_server.catalog import Catalog
 from executor_server.config import Config, Tenant
 from executor_server.errors import Reason, ServiceError
+from executor_server.link import Link
 from executor_server.observer import Observer
 from executor_server.profile import Site
 from executor_server.progress import no_progress
 from executor_server.registry import Registry
 from executor_server.sweeper import Sweeper
 from executor_server.tasks import finish_spawned
+from tests.server.wire import PROCESS
 
 
 @pytest.fixture
@@ -75,3 +82,48 @@ async def test_a_backends_own_error_on_reconnecting_costs_only_the_sandbox(regis
         lost = await unary_run.run(session, step_pb2.Step(code="import os\nos._exit(1)"))
     assert lost.result.error.kind == step_pb2.STEP_ERROR_KIND_SANDBOX_LOST
     assert (await unary_run.run(session, step_pb2.Step(code="1"))).result.text == "1"
+
+
+async def test_a_link_closes_though_its_stream_swallows_the_cancellation():
+    closed = asyncio.Event()
+
+    class Deaf(base.Stream):
+        write = None
+
+        async def read(self):
+            with contextlib.suppress(asyncio.CancelledError):
+                await closed.wait()
+            await closed.wait()
+            return b""
+
+        async def close(self):
+            closed.set()
+
+    link = Link(Deaf(), None)
+    await asyncio.sleep(0)
+    await asyncio.wait_for(link.close(), 20)
+    assert closed.is_set()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["executor_server", "--listen", "127.0.0.1:0", "--config", "sandgate.toml"],
+        ["executor_server.embedded", "--owner", "{pid}"],
+    ],
+    ids=["shared", "embedded"],
+)
+def test_a_server_exits_though_its_backend_never_closes(tmp_path, arguments):
+    (tmp_path / "sandgate.toml").write_text(f"lifetimes.shutdown_seconds = 0\n{PROCESS}")
+    paths = os.pathsep.join([str(Path(__file__).with_name("stuck_backend")), os.environ["PYTHONPATH"]])
+    env = {**os.environ, "PYTHONPATH": paths, "SANDGATE_CONFIG": "sandgate.toml", "TMPDIR": str(tmp_path)}
+    command = [sys.executable, "-m", *(word.format(pid=os.getpid()) for word in arguments)]
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as server:
+        try:
+            assert server.stdout.readline()
+            server.terminate()
+            assert server.wait(30) == 1
+        finally:
+            server.kill()
