@@ -52,7 +52,7 @@ def restart(server, how):
 
 
 @HOW
-def test_variables_tools_packages_and_owner_survive(host, how):
+def test_variables_tools_and_owner_survive(host, how):
     server = host(after="pool_size = 1")
     eventually(server.containers)
     with SandboxExecutor("docker", labels={"run": "7"}, **server.red) as executor:

@@ -82,7 +82,8 @@ class Step(google.protobuf.message.Message):
     """Python source, at most 1 MiB of UTF-8."""
     number: builtins.int
     """The session's last_step + 1. Any other number is refused, so that a repeated request cannot
-    run twice. 0 lets the server number it, and gives up that guard.
+    run twice. That guard also needs `generation`, since each generation counts from 1 again.
+    0 lets the server number the step, with no guard.
     """
     generation: builtins.int
     """The generation whose tools and variables the code relies on. 0 takes whichever is current."""
