@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from executor_api.codec import Record
+
 NESTED = np.dtype([("a", "u1"), ("b", [("x", ">f8", (2,)), ("y", "U2")])], align=True)
 ARRAYS = [
     *(
@@ -113,7 +115,7 @@ EVERYTHING = [*ARRAYS, *NUMPY_SCALARS, *PANDAS, *IMAGES]
 
 
 def assert_same(got, sent):
-    assert type(got) is type(sent)
+    assert isinstance(got, Record) if type(sent) is Record else type(got) is type(sent)
     if isinstance(sent, pd.DataFrame):
         pd.testing.assert_frame_equal(
             got, sent, check_exact=True, check_index_type=True, check_column_type=True

@@ -65,7 +65,7 @@ def sqlalchemy_row():
 )
 def test_record_imitates_its_original(original):
     record = cross(original)
-    assert type(record) is Record
+    assert isinstance(record, Record)
     assert (repr(record), str(record), f"{record}") == (repr(original), str(original), f"{original}")
     assert record == original and original == record and record != cross(Doc("other"))
     assert encode(record).json == encode(original).json

@@ -1,11 +1,14 @@
 """Values on their way in as variables, and out as results."""
 
 import collections
+import copy
 import dataclasses
 import datetime
 import decimal
 import enum
 import fractions
+import http
+import json
 import math
 import pathlib
 import threading
@@ -79,6 +82,50 @@ def test_records_work_without_their_classes(shared):
     assert shared(code).output == ("text", "RED", 2, 1)
     code = "import dataclasses\n@dataclasses.dataclass\nclass Own:\n    n: int\nfinal_answer(Own(3))"
     assert shared(code).output.n == 3
+
+
+class Order(pydantic.BaseModel):
+    state: enum.Enum("State", {"OPEN": "open"}, type=str) = "open"
+    day: datetime.date = datetime.date(2024, 2, 29)
+    note: str | None = None
+
+
+ORIGINALS = {
+    "order": Order(state="open"),
+    "status": http.HTTPStatus.NOT_FOUND,
+    "nothing": enum.IntFlag("Flags", "A")(0),
+    "first": enum.Enum("Rank", {"FIRST": 0}).FIRST,
+    "tally": collections.namedtuple("Tally", "word count")("a", 2),
+}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "'pe' in order.state, len(order.state), order.state[0], order.state.upper(), order.state + '!'",
+        "status + 1, status // 100, f'{status:05d}', status != 404, bool(nothing), bool(first), str(first)",
+        "isinstance(tally, tuple), '%s=%s' % tally, tally + (3,), tally.count, repr(tally._replace(count=3))",
+        "json.dumps([tally, status, order.state]), repr(copy.deepcopy([tally, status, order.state]))",
+        "list(dict(order)), list(vars(order)), list(order.model_dump(exclude_none=True))",
+        "order.model_dump_json(), order.model_dump_json(indent=2, exclude_none=True)",
+    ],
+)
+def test_a_record_behaves_as_its_original(shared, code):
+    shared.send_variables(ORIGINALS)
+    assert shared(f"import copy, json\n{code}").output == eval(
+        code, {**ORIGINALS, "copy": copy, "json": json}
+    )
+
+
+def test_a_member_from_the_sandbox_is_a_string_only_if_it_prints_as_one(shared):
+    code = (
+        "import enum\nclass Same(str, enum.Enum):\n    A = 'a'\n    __str__ = str.__str__\n"
+        "class Other(str, enum.Enum):\n    A = 'a'\n"
+        "Same.A, collections.namedtuple('Pair', 'x y')(1, 2), Other.A"
+    )
+    *usable, other = shared(code).output
+    assert json.dumps(usable) == '["a", [1, 2]]'
+    assert other.value == "a" and not isinstance(other, str)
 
 
 def test_agent_text_enters_as_text(shared):

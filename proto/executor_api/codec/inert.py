@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 KINDS = ("object", "model", "tuple", "row", "enum")
+_OWN_NAMES = ("_fields", "_kind", "_text", "_type_name", "_values")
 
 
 def type_name(value: object) -> str:
@@ -73,7 +74,7 @@ class Record:
     As on a named tuple, its own names start with an underscore so that they hide no field.
     """
 
-    __slots__ = ("_fields", "_kind", "_text", "_type_name", "_values")
+    # No __slots__, which would rule out the subclasses in `builtin_records`.
     _fields: tuple[str, ...]
     _kind: str
     _text: str | None
@@ -104,6 +105,10 @@ class Record:
     def _asdict(self) -> dict[str, Any]:
         return dict(zip(self._fields, self._values))
 
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        return self._asdict()
+
     def _replace(self, /, **changes: Any) -> Record:
         values = list(self._values)
         for name, value in changes.items():
@@ -122,7 +127,7 @@ class Record:
     def __getattr__(self, name: str) -> Any:
         # Libraries probe instances for protocols such as __array_interface__, which holds a memory
         # address. A field must never answer for one.
-        if name.startswith("__") or name in Record.__slots__:
+        if name.startswith("__") or name in _OWN_NAMES:
             raise AttributeError(name)
         if name in self._fields:
             return self._values[self._fields.index(name)]

@@ -85,7 +85,7 @@ def _weight(key: Any, mixed: bool) -> int:
         return 1 + sum([_weight(item, True) for item in key])
     if kind is frozenset:
         return 1 + len(key) * sum([_weight(item, True) for item in key])
-    if kind is Record:
+    if issubclass(kind, Record):
         return 200 + _weight((key._type_name, *key._fields, *key._values), True)
     if kind is range:  # To meet a NumPy scalar it is made into an array.
         return 10 + 10 * abs(int(key.stop - key.start))

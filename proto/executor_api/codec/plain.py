@@ -83,7 +83,7 @@ class PlainWalker(Walker):
 
 
 def _record(walker: Walker, record: Record) -> Any:
-    return walker.walk(record[1]) if record._kind == "enum" else walker.mapping(record._asdict())
+    return walker.walk(record._bare()) if record._kind == "enum" else walker.mapping(record._asdict())
 
 
 def _base64(walker: Walker, value: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import sys
 
+from .builtin_records import specialised
 from .decoder import ARITHMETIC
 from .errors import DecodeError, MissingError, quoted
 from .inert import Record, StandIn
@@ -145,13 +146,14 @@ def _namespace(reader: Reader, node: Node) -> Any:
 
 
 def _record(reader: Reader, node: Node) -> Record:
-    return Record(
+    record = Record(
         reader.get(node, "type", str),
         reader.several(node, "fields", str),
         reader.several(node, "values"),
         reader.get(node, "kind", str),
         reader.optional(node, "text", str),
     )
+    return specialised(record, trusted=reader.allow_pickle)
 
 
 _READS: dict[str, Read] = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 
 from .inert import Record
 
@@ -20,7 +21,7 @@ def derives(kind: type, module: str, name: str) -> bool:
 
 def recorder(kind: type) -> Callable[[Any], Record] | None:
     """The function that makes a record of an instance of `kind`, if it is such a class."""
-    if kind is Record:
+    if issubclass(kind, Record):
         return lambda value: value
     if derives(kind, "enum", "Enum"):
         return _enum
@@ -95,13 +96,15 @@ def equal(record: Record, other: object) -> bool:
 
 def borrowed(record: Record, name: str) -> Any:
     """The few methods of the originals that code calls to get at the fields."""
-    if record._kind == "row" and name == "keys":
+    if record._kind in ("row", "model") and name == "keys":
         return lambda: list(record._fields)
     if record._kind == "row" and name == "_mapping":
         return record._asdict()
     if record._kind == "model" and name in ("model_dump", "dict"):
-        return lambda: _dump(record)
-    if record._kind == "tuple" and name in ("count", "index"):
+        return partial(_model_dump, record)
+    if record._kind == "model" and name in ("model_dump_json", "json"):
+        return partial(_model_dump_json, record)
+    if record._kind in ("tuple", "row") and name in ("count", "index"):
         return getattr(tuple(record), name)
     raise AttributeError(
         f"{record._type_name!r} has no field {name!r}. It is a record, which has "
@@ -109,11 +112,25 @@ def borrowed(record: Record, name: str) -> Any:
     )
 
 
-def _dump(value: Any) -> Any:
-    if type(value) is Record and value._kind in ("model", "object"):
-        value = value._asdict()
-    if type(value) is dict:
-        return {key: _dump(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_dump(item) for item in value)
-    return value
+def _model_dump(record: Record, *, exclude_none: bool = False) -> Any:
+    def dump(value: Any) -> Any:
+        if type(value) is Record and value._kind in ("model", "object"):
+            fields = value._asdict().items()
+            return {name: dump(item) for name, item in fields if item is not None or not exclude_none}
+        if type(value) is dict:
+            return {key: dump(item) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(dump(item) for item in value)
+        return value
+
+    return dump(record)
+
+
+def _model_dump_json(record: Record, *, indent: int | None = None, exclude_none: bool = False) -> str:
+    import json
+
+    from .encoder import encode
+
+    plain = json.loads(encode(_model_dump(record, exclude_none=exclude_none), plain=True).json)
+    separators = (",", ":") if indent is None else None
+    return json.dumps(plain, indent=indent, separators=separators, ensure_ascii=False)

@@ -41,8 +41,13 @@ def _unprintable(value: object, error: Exception) -> str:
     return f"<{type_name(value)} that cannot be printed: {type(error).__name__}>"
 
 
+def _kind(value: object) -> Any:
+    kind = type(value)
+    return Record if issubclass(kind, Record) else kind
+
+
 def _render(value: Any, limit: int, as_repr: bool) -> str:
-    kind: Any = type(value)
+    kind = _kind(value)
     if not as_repr:
         if kind is str:
             return str(value)
@@ -72,7 +77,7 @@ def _unfold(layout: Layout, root: object, limit: int) -> tuple[str, bool]:
     size = len(layout[0])
     stack = [(root, iter(layout[1]), layout[2])]
     inside = {id(root)}
-    exact = type(root) in (list, tuple, dict, set, Record)
+    exact = _kind(root) in (list, tuple, dict, set, Record)
     while stack and size <= limit:
         entry = next(stack[-1][1], None)
         if entry is None:
@@ -86,7 +91,7 @@ def _unfold(layout: Layout, root: object, limit: int) -> tuple[str, bool]:
             elif id(child) in inside:
                 part += _REPEATS.get(type(child), "...")
             else:
-                exact = exact and type(child) in (list, tuple, dict, set, Record)
+                exact = exact and _kind(child) in (list, tuple, dict, set, Record)
                 part += inner[0]
                 inside.add(id(child))
                 stack.append((child, iter(inner[1]), inner[2]))
@@ -137,6 +142,7 @@ def _layout(value: Any) -> Layout | None:
     kind: Any = type(value)
     if kind is str or kind is int or kind is float or value is None:
         return None
+    kind = _kind(value)
     shows, name = kind.__repr__, kind.__name__
     if shows is list.__repr__:
         return "[", _listed(list.__iter__(value)), "]"
@@ -152,7 +158,7 @@ def _layout(value: Any) -> Layout | None:
         if value._kind == "enum":
             return (
                 f"<{value._type_name}.{render(value._values[0], 200, as_repr=False)}: ",
-                [("", value[1])],
+                [("", value._values[1])],
                 ">",
             )
         return value._type_name + "(", _named(zip(value._fields, value._values)), ")"
