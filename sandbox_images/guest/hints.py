@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 _MAX_LISTED = 40
 _UNREACHABLE = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENETDOWN, errno.EADDRNOTAVAIL)
 _NEEDS_PROCESSES = ("_multiprocessing", "_posixshmem", "_posixsubprocess")
+_RECORD_SIGNS = ("type Record is not JSON", "should be called on dataclass instances")
 NO_PROCESSES = "This sandbox cannot start processes or shell commands. Do the work in Python itself."
 
 
@@ -49,13 +50,15 @@ def _advice(error: BaseException, guest: Guest) -> str:
         return _missing_name(str(error), guest)
     if isinstance(error, OSError):
         return _system_error(error, environment)
+    if isinstance(error, TypeError) and any(sign in str(error) for sign in _RECORD_SIGNS):
+        return "Objects from outside the sandbox are records, without their class. `x._asdict()` is a dict."
     if isinstance(error, RuntimeError):
         if "can't start new thread" in str(error):
             if environment.threaded:
                 return "The sandbox's limit on threads and processes was reached. Use a small pool."
             return "This sandbox has no threads. Use a plain loop, or asyncio."
         if "cannot be called from a running event loop" in str(error):
-            return "This step already uses `await`, so write `await f()` in place of `asyncio.run(f())`."
+            return "A loop is already running here, so write `await f()` in place of `asyncio.run(f())`."
     return ""
 
 

@@ -34,6 +34,9 @@ class Loop(asyncio.BaseEventLoop):
         future = self.create_future()
         # As in a thread, the function is free to run a loop of its own.
         running = asyncio._get_running_loop()
+        task = running and asyncio.current_task()
+        if task:
+            asyncio._leave_task(self, task)
         asyncio._set_running_loop(None)
         try:
             future.set_result(func(*args))
@@ -41,6 +44,8 @@ class Loop(asyncio.BaseEventLoop):
             future.set_exception(error)
         finally:
             asyncio._set_running_loop(running)
+            if task:
+                asyncio._enter_task(self, task)
         return future
 
     def _process_events(self, events: list[object]) -> None:

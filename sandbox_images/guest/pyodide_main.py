@@ -18,7 +18,7 @@ import sys
 import sysconfig
 import time
 
-from . import pyodide_loop
+from . import pyodide_loop, pyodide_stdlib
 from .inline import InlineDriver
 
 TYPE_CHECKING = False
@@ -79,7 +79,7 @@ class PyodideDriver(InlineDriver):
         end = time.monotonic() + seconds
         self.guest.flush()
         while (left := end - time.monotonic()) > 0:
-            self._bridge.sleep(left * 1000)
+            self._bridge.sleep(min(left, 3600) * 1000)
 
     def _on_output_due(self, number: int, frame: object) -> None:
         # The signal can land in the middle of a frame, and `deliver` waits for a safe point.
@@ -109,6 +109,7 @@ def warm_up(guest_modules: Iterable[str]) -> None:
     _driver = PyodideDriver()
     vars(time)["sleep"] = _driver.sleep
     pyodide_loop.install()
+    pyodide_stdlib.install()
     for name in [*_COMMON.split(), *guest_modules]:
         if not name.rpartition(".")[2].startswith(_NOT_FOR_PYODIDE):
             # The parts for NumPy and the like can wait until those are installed.

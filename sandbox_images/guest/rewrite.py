@@ -87,11 +87,12 @@ def _call_hook(name: str, at: Any) -> Any:
 def _keep_value(node: Any, nested: bool) -> list[Any]:
     """Statements that do what `node` does and leave its value in VALUE.
 
-    As in smolagents' own executor, the value of a block is the last one in it that is not None.
+    As in smolagents' own executor, the value of `if` or `for` is the last one in it that is not None,
+    and `with` and `try` have none.
     """
     kind = type(node)
-    if kind in (ast.If, ast.For, ast.AsyncFor, ast.With, ast.AsyncWith, *_TRIES) or kind.__name__ == "Match":
-        for owner in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+    if kind in (ast.If, ast.For, ast.AsyncFor) or kind.__name__ == "Match":
+        for owner in (node, *getattr(node, "cases", ())):
             for field in ("body", "orelse"):
                 if hasattr(owner, field):
                     setattr(

@@ -19,7 +19,7 @@ from .tracebacks import Sources, describe_failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+    from asyncio import AbstractEventLoop, Task
     from collections.abc import Callable, Coroutine
     from typing import Any, NoReturn
 
@@ -166,6 +166,8 @@ class Steps:
         asyncio.set_event_loop(loop)
         earlier = asyncio.all_tasks(loop)
         task = loop.create_task(coroutine)
+        run = asyncio.run
+        asyncio.run = _beside(task, run)
         try:
             loop.run_until_complete(task)
         except (KeyboardInterrupt, SystemExit):
@@ -175,6 +177,8 @@ class Steps:
             if stopped:
                 loop.run_until_complete(asyncio.wait(stopped, timeout=0.5))
             raise
+        finally:
+            asyncio.run = run
 
     def pack(self, value: object, **budget: Any) -> tuple[Parcel, str]:
         """Encode a value as this step's caller asked."""
@@ -235,6 +239,27 @@ class Hooks:
     def __reduce__(self) -> tuple[Any, ...]:
         # joblib pickles a function with its globals, for a process that has no guest.
         return type(sys.implementation), (), {"caught": int, "resumed": int}
+
+
+def _beside(step: Task[Any], run: Callable[..., Any]) -> Callable[..., Any]:
+    """`asyncio.run` for a step that also awaits. The step's own loop stands still meanwhile."""
+    import asyncio
+
+    loop = step.get_loop()
+
+    def run_beside(*args: Any, **kwargs: Any) -> Any:
+        if asyncio._get_running_loop() is not loop or asyncio.current_task() is not step:
+            return run(*args, **kwargs)
+        asyncio._leave_task(loop, step)
+        asyncio._set_running_loop(None)
+        try:
+            return run(*args, **kwargs)
+        finally:
+            asyncio.set_event_loop(loop)
+            asyncio._set_running_loop(loop)
+            asyncio._enter_task(loop, step)
+
+    return run_beside
 
 
 def _is_answer(error: BaseException) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import sys
 
 from executor_api.codec import DecodeError, EncodeError, describe, encode, stand_in
 
@@ -25,7 +26,9 @@ _exceptions = {
     for name, kind in vars(builtins).items()
     if isinstance(kind, type) and issubclass(kind, Exception)
 }
-_made_exceptions: dict[tuple[str, str], type[Exception]] = {}
+_made_exceptions: dict[tuple[str, type], type[Exception]] = {}
+# Code catches these modules' exceptions around a tool. The wire has a class's name, and not its module.
+_LIBRARIES = ("json", "sqlite3", "subprocess", "decimal", "zipfile", "requests.exceptions")
 
 
 class HostTool:
@@ -208,8 +211,14 @@ def _exception(raised: Header) -> Exception:
     """The exception that a tool raised on the host: the builtin itself, or a class of the same name."""
     name, message = raised.get("type") or "Exception", raised.get("message", "")
     base = _exceptions.get(name) or _exceptions.get(raised.get("base", ""), Exception)
-    if name == "KeyError" and message[:1] + message[-1:] == "''" and "\\" not in message:
-        return KeyError(message[1:-1])
+    if name == "KeyError":
+        from ast import literal_eval
+
+        try:
+            if str(missing := KeyError(literal_eval(message))) == message:
+                return missing
+        except Exception:
+            pass  # The key is no literal.
     if name in _exceptions:
         try:
             if str(error := base(message)) == message:
@@ -218,7 +227,12 @@ def _exception(raised: Header) -> Exception:
             pass  # Such as UnicodeDecodeError, which takes five arguments.
     if base.__name__ == "ExceptionGroup":
         base = Exception
-    key = name, base.__name__
+    for library in _LIBRARIES if name not in _exceptions and name != "Error" else ():
+        known = getattr(sys.modules.get(library), name, None)
+        if isinstance(known, type) and issubclass(known, base):
+            base = known
+            break
+    key = name, base
     if key not in _made_exceptions:
         members = {"__init__": Exception.__init__, "__str__": Exception.__str__, "__module__": "builtins"}
         _made_exceptions[key] = type(name.replace("\0", ""), (base,), members)

@@ -67,7 +67,7 @@ def test_lines_of_a_module_in_the_workspace_are_shown(shared, error_of):
             "raise OSError(__import__('errno').ENOSPC, 'No space')",
             "is full.*Delete files",
         ),
-        ("import asyncio\nawait asyncio.sleep(0)\nasyncio.run(None)", "Hint: .*`await f"),
+        ("import asyncio\nasync def f(): asyncio.run(None)\nasyncio.run(f())", "Hint: .*`await f"),
     ],
 )
 def test_error_says(error_of, code, pattern):

@@ -75,12 +75,13 @@ def test_process_outlives_a_step_that_ends_well(shared):
 def test_multiprocessing_runs_the_steps_functions(shared):
     shared("def square(n):\n    print('worker', n)\n    return n * n")
     result = shared(
-        "import multiprocessing\nwith multiprocessing.Pool(2) as pool:\n    pool.map(square, range(4))"
+        "import multiprocessing\n"
+        "with multiprocessing.Pool(2) as pool:\n    got = pool.map(square, range(4))\ngot"
     )
     assert result.output == [0, 1, 4, 9]
     assert sorted(result.logs.splitlines()) == [f"worker {n}" for n in range(4)]
     shared("import concurrent.futures as f")
-    code = "with f.ProcessPoolExecutor(2) as pool:\n    list(pool.map(square, [3]))"
+    code = "with f.ProcessPoolExecutor(2) as pool:\n    got = list(pool.map(square, [3]))\ngot"
     assert shared(code).output == [9]
 
 
@@ -113,7 +114,7 @@ def test_tools_from_many_threads(bare):
     executor = bare()
     executor.send_tools({"twice": lambda n: n * 2})
     executor("import concurrent.futures as f")
-    code = "with f.ThreadPoolExecutor(16) as pool:\n    list(pool.map(twice, range(300)))"
+    code = "with f.ThreadPoolExecutor(16) as pool:\n    got = list(pool.map(twice, range(300)))\ngot"
     assert executor(code).output == [n * 2 for n in range(300)]
 
 

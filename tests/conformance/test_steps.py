@@ -1,5 +1,8 @@
 """What a step is: its namespace, its value and the Python that it runs on."""
 
+import hashlib
+import json
+
 import pytest
 from smolagents.utils import AgentError
 
@@ -106,3 +109,34 @@ def test_pip_line_names_the_remedy(shared):
 def test_pip_line_for_what_is_there_is_harmless(make):
     result = make(packages=["tabulate"])("%pip install -U tabulate\nimport tabulate\ntabulate.__name__")
     assert result.output == "tabulate" and "Already installed: tabulate" in result.logs
+
+
+def test_a_thread_pool_runs_its_jobs(shared):
+    code = (
+        "import concurrent.futures as cf\nready = []\n"
+        "with cf.ThreadPoolExecutor(1, initializer=ready.append, initargs=[1]) as pool:\n"
+        "    jobs = [pool.submit(divmod, 7, n) for n in range(2)]\n"
+        "    sizes = list(pool.map(len, ['a', 'bc']))\n"
+        "len(list(cf.as_completed(jobs))), type(jobs[0].exception()).__name__, jobs[1].result(), sizes, ready"
+    )
+    assert shared(code).output == (2, "ZeroDivisionError", (7, 0), [1, 2], [1])
+
+
+@pytest.mark.parametrize("wait", ["select.select([], [], [], 0.1)", "select.poll().poll(100)"])
+def test_select_waits_for_its_timeout(shared, wait):
+    assert shared(f"import select\nbegan = time.monotonic()\n{wait}\ntime.monotonic() - began").output > 0.09
+
+
+def test_keys_can_be_derived(shared):
+    arguments = "sha256", b"password", b"salt", 50, 40
+    assert shared(f"import hashlib\nhashlib.pbkdf2_hmac{arguments}").output == hashlib.pbkdf2_hmac(*arguments)
+
+
+def test_a_tools_exception_is_caught_as_code_expects(make):
+    executor = make()
+    executor.send_tools({"parse": json.loads, "look": lambda key: {}[key]})
+    code = (
+        "import json\ntry:\n    parse('{')\nexcept json.JSONDecodeError:\n"
+        "    try:\n        look((1, 'a'))\n    except KeyError as error:\n        key = error.args[0]\nkey"
+    )
+    assert executor(code).output == (1, "a")

@@ -29,13 +29,13 @@ VALUES_AS_LOCAL = [
     ("[sin(0), cos(0), tan(0), asin(0), acos(1), atan(0), atan2(0, 1)]", [0, 1, 0, 0, 0, 0, 0]),
     ("degrees(radians(180))", 180),
     ("pow(2, 3)", 8),
+    ("try:\n    1 / 0\nexcept ZeroDivisionError:\n    'handled'\nfinally:\n    'tidied'", None),
+    ("if True:\n    1\n    try:\n        2\n    except ValueError:\n        3", 1),
+    ("class W:\n    def __enter__(s): pass\n    def __exit__(s, a, b, c): pass\nwith W():\n    1", None),
 ]
 
 VALUES = [
     *VALUES_AS_LOCAL,
-    ("try:\n    1 / 0\nexcept ZeroDivisionError:\n    'handled'\nfinally:\n    'tidied'", "handled"),
-    ("try:\n    1\nexcept ValueError:\n    2\nelse:\n    3", 3),
-    ("import io\nwith io.StringIO('in') as f:\n    f.read()", "in"),
     ("first, *rest = 1, 2, 3", (1, 2, 3)),
     ("(w := 5)", 5),
     ("v = [1, 2]\nv[1:] += [3]", [2, 3]),
@@ -52,6 +52,15 @@ VALUES = [
     ("import asyncio\nasync def f():\n    await asyncio.sleep(0.01)\n    return 7\nasyncio.run(f())", 7),
     ("import asyncio\nawait asyncio.gather(asyncio.sleep(0, 1), asyncio.sleep(0.01, 2))", [1, 2]),
     ("async def g():\n    yield 1\n    yield 2\nasync for n in g():\n    n * 2", 4),
+    (
+        "import asyncio\nn = await asyncio.sleep(0, 1)\nn += asyncio.run(asyncio.sleep(0.01, 2))\n"
+        "n + await asyncio.create_task(asyncio.sleep(0, 4))",
+        7,
+    ),
+    (
+        "import asyncio\ndef f(): return asyncio.run(asyncio.sleep(0, 2))\nawait asyncio.to_thread(f)",
+        2,
+    ),
     ("import sys\nsys.stdin.read()", ""),
     ("'''\n!not a command\n'''", "\n!not a command\n"),
     ("%matplotlib inline\n(7\n% 4)", 3),

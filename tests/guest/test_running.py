@@ -136,7 +136,9 @@ def test_tools_come_before_other_names_and_survive_rebinding(fresh):
 )
 def test_tool_errors(guest, raised, caught, name):
     guest.declare(fail=None)
-    request = guest.start(f"try:\n    fail()\nexcept {caught} as e:\n    type(e).__name__, str(e)")
+    request = guest.start(
+        f"try:\n    fail()\nexcept {caught} as e:\n    seen = type(e).__name__, str(e)\nseen"
+    )
     guest.read_until(lambda: guest.requests)
     guest.write(framing.pack({"re": guest.requests.pop()[0]["id"], "raise": raised}))
     assert guest.finish(request)["value"] == (name, raised["message"])

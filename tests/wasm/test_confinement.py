@@ -127,7 +127,7 @@ def test_host_files_cannot_be_written(attempt, tmp_path, source):
 def test_python_sees_no_host_file_and_starts_no_process(run, secret):
     made = secret.with_name("made")
     assert run("import os\nos.path.exists(path)", path=str(secret)) is False
-    assert run("os.system(command)", command=f"touch {made}") != 0
+    assert run("import posix\nposix.system(command)", command=f"touch {made}") != 0
     assert not made.exists()
 
 

@@ -195,3 +195,15 @@ def test_distribution_address(monkeypatch):
 def test_deno_is_never_given_the_network(flag):
     with pytest.raises(pydantic.ValidationError, match="never gets the network"):
         WasmSettings(deno_permissions=[flag])
+
+
+def test_os_system_does_not_fail_in_silence(run):
+    with pytest.raises(AgentError, match="cannot start processes"):
+        run("import os\nos.system('ls')")
+
+
+def test_the_model_is_told_of_numpys_narrow_integers(run):
+    assert "int32" not in run.executor.instructions
+    run.executor.install_packages(["numpy"])
+    assert run("import numpy\nstr(numpy.arange(3).dtype)") == "int32"
+    assert "int32" in run.executor.instructions

@@ -30,6 +30,12 @@ def describe_sandbox(
     ]
     if not info.capabilities.processes:
         lines.append("The code cannot start threads or processes.")
+        # Only Wasm lacks them, and its words have 32 bits.
+        if any(package.startswith("numpy==") for package in installed):
+            lines.append(
+                "NumPy's default integer is int32 here and overflows silently past 2**31: "
+                "pass dtype=np.int64 for large values, sums and products."
+            )
     if files:
         shown = [repr(f"{name}/" if path.is_dir() else name) for name, path in files.items()]
         lines.append(f"The working directory holds: {_listed(shown)}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import select
 import selectors
+import time
 
 from .sockets import FIRST_DESCRIPTOR, by_descriptor, wait_for
 
@@ -45,16 +46,21 @@ class Poll:
                 carried[descriptor] = events
             else:
                 files.register(descriptor, events)
+        timeout = None if milliseconds is None or milliseconds < 0 else milliseconds / 1000
         if not carried:
-            return files.poll(milliseconds)
+            return files.poll(0) or _sit_out(timeout)
 
         def attempt() -> list[tuple[int, int]] | None:
             ready = [(each, found) for each, events in carried.items() if (found := _events(each, events))]
             return ready + (files.poll(0) if len(carried) < len(self._wanted) else []) or None
 
-        return (
-            wait_for(attempt, None if milliseconds is None or milliseconds < 0 else milliseconds / 1000) or []
-        )
+        return wait_for(attempt, timeout) or []
+
+
+def _sit_out(timeout: float | None) -> list[Any]:
+    """Emscripten's own calls never wait. With one thread, no file becomes ready meanwhile."""
+    time.sleep(float("inf") if timeout is None else timeout)
+    return []
 
 
 def _select(
@@ -65,7 +71,8 @@ def _select(
     for descriptor in map(_descriptor, writers):
         wanted[descriptor] = wanted.get(descriptor, 0) | _WRITE
     if max(wanted, default=0) < FIRST_DESCRIPTOR:
-        return _real_select(readers, writers, others, timeout)
+        found = _real_select(readers, writers, others, 0)
+        return found if any(found) else (_sit_out(timeout), [], [])
     poll = Poll()
     for descriptor, events in wanted.items():
         poll.register(descriptor, events)
