@@ -98,7 +98,11 @@ class SessionCalls:
                 raise
 
         self._check()
-        return await self._turns.take(guarded)
+        return await self._turns.take(guarded, self._step_runs)
+
+    def _step_runs(self) -> bool:
+        request = session_pb2.GetSessionRequest(session_id=self.id)
+        return bool(self._connection.call_once("GetSession", request, QUICK_SECONDS).session.running)
 
     def _about(self, kind: Callable[..., T], **fields: Any) -> T:
         return kind(session_id=self.id, generation=self.position.generation, **fields)

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError, wait
 from contextvars import ContextVar
+from types import FrameType
 from typing import TypeVar
 
+from .deadlocks import LOOK_SECONDS, REENTRY, Lookout
 from .errors import ReentryError
-from .waiting import Waiting
+from .waiting import Blocking, Waiting
 
 T = TypeVar("T")
 
 
 class _Turn:
     ready: Future[None] | None = None
+    # The thread that has the turn, and the frame in which it took it.
+    place: tuple[int, FrameType] | None = None
 
 
 # A context, unlike a thread's id, tells tasks apart and follows a tool into asyncio.to_thread.
@@ -35,25 +40,33 @@ class Turns:
         self._lock = threading.Lock()
         self._line: deque[_Turn] = deque()
 
-    async def take(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def take(self, work: Callable[[], Awaitable[T]], step_runs: Callable[[], bool]) -> T:
         turn, held = _Turn(), _held.get()
         try:
             with self._lock:
                 if self._line:
                     if self._line[0] in held:
-                        raise ReentryError(
-                            "A tool or callback cannot use the sandbox whose step is waiting for it. "
-                            "Return the data from the tool, or use a second sandbox."
-                        )
+                        raise ReentryError(REENTRY)
                     turn.ready = Future()
                 self._line.append(turn)
             if turn.ready is not None:
+                if isinstance(self._waiting, Blocking):
+                    self._watch(turn.ready, Lookout(step_runs))
                 await self._waiting.wait(turn.ready)
+            turn.place = threading.get_ident(), sys._getframe()
             _held.set((*held, turn))
             return await work()
         finally:
+            turn.place = None
             self._leave(turn)
             _held.set(held)
+
+    def _watch(self, ready: Future[None], lookout: Lookout) -> None:
+        while not wait([ready], LOOK_SECONDS).done:
+            with self._lock:
+                place = self._line[0].place
+            if place is not None:
+                lookout.check(*place)
 
     def _leave(self, turn: _Turn) -> None:
         with self._lock:

@@ -193,7 +193,11 @@ class SandboxExecutor(PythonExecutor):
                 raise
 
         self._check()
-        return finish(self._turns.take(checked))
+        return finish(self._turns.take(checked, self._step_runs))
+
+    def _step_runs(self) -> bool:
+        live = self._live
+        return live is not None and live[0].refresh().running
 
     def _filled(self, work: Callable[[Session], T]) -> T:
         """Do `work` on a sandbox that has all it was sent, even if that sandbox turns out to be new."""
