@@ -4,7 +4,7 @@ WORKERS ?= 4
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench faults stubs dist constraints
+.PHONY: demo test lint bench bench-kubernetes faults stubs dist constraints
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,9 @@ bench: $(READY)
 
 faults: $(READY)
 	$(BIN)/python -m tests.faults.fault_run
+
+bench-kubernetes: $(READY)
+	scripts/kubernetes-cluster run $(BIN)/python -m benchmarks.kubernetes
 
 stubs: | $(READY)
 	scripts/stubs

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import io
+import re
 import socket
 import statistics
 import subprocess
@@ -12,6 +13,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -73,20 +75,34 @@ def first_result_in_new_process(backend: str) -> float:
     return float(subprocess.check_output([sys.executable, "-m", __spec__.name, "--start-once", backend]))
 
 
-def measure_starts(results: Results, runs: int) -> None:
+def bare_container(engine: Any) -> float:
+    """The engine's own share of a start: from creation to the first byte that Python prints."""
+    time.sleep(REST_SECONDS)
+    began = time.perf_counter()
+    container = engine.containers.create(IMAGE, ["python3", "-c", "print()"], network_mode="none")
+    try:
+        output = container.attach(stream=True)
+        container.start()
+        next(output)
+        return time.perf_counter() - began
+    finally:
+        container.remove(force=True)
+
+
+def measure_starts(results: Results, engine: Any, runs: int) -> None:
     with measuring.shared_server() as server, measuring.shared_server(POOLED) as pooled:
+
+        def served(backend: str, by: Any = server, **options: Any) -> Callable[[], float]:
+            return partial(first_result, partial(SandboxExecutor, backend, server=by.address, **options))
+
         starts: dict[str, Callable[[], float]] = {
-            "Cold start, Docker": lambda: first_result(
-                lambda: SandboxExecutor("docker", server=server.address)
-            ),
-            "Cold start, Docker, with the embedded server's own": lambda: first_result_in_new_process(
-                "docker"
-            ),
-            "Warm start, Docker": lambda: first_result(
-                lambda: SandboxExecutor("docker", server=pooled.address)
-            ),
-            "Cold start, Wasm": lambda: first_result(lambda: SandboxExecutor("wasm", server=server.address)),
-            "Cold start, Wasm, with the embedded server's own": lambda: first_result_in_new_process("wasm"),
+            "Cold start, Docker": served("docker"),
+            "Cold start, Docker, with NumPy": served("docker", packages=["numpy"]),
+            "Cold start, Docker, with the embedded server's": partial(first_result_in_new_process, "docker"),
+            "Warm start, Docker": served("docker", pooled),
+            "Cold start, Wasm": served("wasm"),
+            "Cold start, Wasm, with NumPy": served("wasm", packages=["numpy"]),
+            "Cold start, Wasm, with the embedded server's": partial(first_result_in_new_process, "wasm"),
         }
         for start in starts.values():
             start()
@@ -96,6 +112,13 @@ def measure_starts(results: Results, runs: int) -> None:
             for name, start in starts.items():
                 results[name][OURS].append(start())
                 results[name][THEIRS].append(taken)
+            results["Cold start, Docker"][FLOOR].append(bare_container(engine))
+
+
+def measure_help(results: Results) -> None:
+    for who, arguments in ((OURS, ["-m", "sandgate", "--help"]), (FLOOR, ["-c", "pass"])):
+        run = partial(subprocess.check_output, [sys.executable, *arguments])
+        results["`sandgate --help`"][who] = repeat(run, 20)
 
 
 def measure_steps(results: Results, other: Any, backend: str) -> None:
@@ -170,7 +193,11 @@ def draw(results: Results, path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    shown = {name: times for name, times in results.items() if THEIRS in times and "pause" not in name}
+    shown = {
+        name: times
+        for name, times in results.items()
+        if THEIRS in times and not re.search("pause|NumPy", name)
+    }
     figure = Figure(figsize=(9, 0.55 * len(shown) + 1), layout="constrained")
     axes = figure.subplots()
     for offset, who, colour in ((-0.2, THEIRS, "#9aa5b1"), (0.2, OURS, "#c8691c")):
@@ -206,7 +233,8 @@ def main() -> None:
         for backend in ("docker", "wasm"):
             measure_steps(results, other, backend)
         others = [*measure_arrays(results, other), idle]
-    measure_starts(results, options.starts)
+    measure_starts(results, engine, options.starts)
+    measure_help(results)
     report(results, others)
     if options.chart:
         draw(results, options.chart)

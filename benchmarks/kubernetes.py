@@ -1,6 +1,6 @@
 """Times the kubernetes backend behind two replicas, and measures what a session costs each part.
 
-scripts/kubernetes-cluster run python benchmarks/kubernetes.py [--sessions N] [--starts N] [--steps N]
+scripts/kubernetes-cluster run python -m benchmarks.kubernetes [--sessions N] [--starts N] [--steps N]
 """
 
 from __future__ import annotations
@@ -14,8 +14,6 @@ import os
 import secrets
 import statistics
 import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +22,7 @@ from typing import NamedTuple
 
 import psutil
 
+from benchmarks import measuring
 from sandgate import Client
 
 BULK_BYTES = 50_000_000
@@ -48,14 +47,9 @@ class Cost(NamedTuple):
 
 
 @contextlib.contextmanager
-def replica(config: Path) -> Iterator[tuple[psutil.Process, Client]]:
-    command = [sys.executable, "-m", "executor_server", "--config", config, "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            with Client(server.stdout.readline().split()[2]) as client:
-                yield psutil.Process(server.pid), client
-        finally:
-            server.terminate()
+def replica(config: str) -> Iterator[tuple[psutil.Process, Client]]:
+    with measuring.shared_server(config) as server, Client(server.address) as client:
+        yield psutil.Process(server.process.pid), client
 
 
 def kubectl(*arguments: str) -> str:
@@ -66,13 +60,8 @@ def report(name: str, action: Callable[[], object], runs: int, before: Callable[
     times = []
     for _ in range(runs):
         before()
-        began = time.perf_counter()
-        action()
-        times.append((time.perf_counter() - began) * 1000)
-    print(
-        f"| {name} | {statistics.median(times):.1f} | {min(times):.1f} | {max(times):.1f} | {runs} |",
-        flush=True,
-    )
+        times.append(measuring.seconds(action))
+    measuring.row(name, measuring.summary(times), runs)
 
 
 def usage(holder: psutil.Process, other: psutil.Process) -> dict[str, tuple[float, float]]:
@@ -123,8 +112,7 @@ def main() -> None:
     server_id = f"benchmark-{secrets.token_hex(4)}"
     with contextlib.ExitStack() as stack:
         stack.callback(kubectl, "delete", "pods", "--wait=false", "-l", f"sandgate.server={server_id}")
-        config = Path(stack.enter_context(tempfile.TemporaryDirectory()), "sandgate.toml")
-        config.write_text(CONFIG.format(server_id))
+        config = CONFIG.format(server_id)
         (holder, a), (other, b) = (stack.enter_context(replica(config)) for _ in "ab")
         made = []
 
@@ -138,7 +126,7 @@ def main() -> None:
                 made.pop().close()
             time.sleep(5)
 
-        print("| Kubernetes, in ms | Median | Least | Most | Runs |\n|---|---|---|---|---|")
+        measuring.heading("Kubernetes", "Median (p99), in ms", "Runs")
         report("First session of a profile, with the network check", start, 1, lambda: time.sleep(10))
         report("Cold start to first result", start, options.starts, rest)
         report("Warm start to first result", lambda: start("warm"), options.starts, rest)
