@@ -56,6 +56,14 @@ class Link:
     def in_child_process(self) -> bool:
         return _getpid() != self._pid
 
+    def let_go(self) -> None:
+        """Release the lock where this thread cannot rightly hold it.
+
+        On Python 3.13, an exception from a signal handler can leave a `with` block without its exit.
+        """
+        while self.lock._is_owned():  # type: ignore[attr-defined]
+            self.lock.release()
+
     def call(self, op: str, fields: Header, payload: bytes = b"") -> Frame:
         """Make a request from any thread, and wait for the reply. An error is left in its header."""
         if self.in_child_process():
@@ -87,6 +95,7 @@ class Link:
                 if call.of_step and not 0 < header["step"] == self.step:
                     self._settle(number, StepEnded())
                 self._admit()
+            self.let_go()
             self._driver.wait(call)
         except BaseException:
             # Once sent, a call stays open until the server answers, since the server counts it too.

@@ -80,6 +80,7 @@ class Steps:
         try:
             outcome = self._attempt(job)
         finally:
+            guest.link.let_go()
             guest.link.end_step()
             guest.driver.end_step(job)
             guest.interrupts.listen()
