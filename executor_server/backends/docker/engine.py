@@ -182,7 +182,8 @@ class Engine:
 
     def _find_route(self) -> Route:
         try:
-            from docker.errors import DockerException
+            # The package first: two threads that begin at a submodule break its circular imports.
+            import docker
         except ImportError as error:
             raise ServiceError(
                 Reason.BACKEND_NOT_READY,
@@ -191,7 +192,7 @@ class Engine:
             ) from error
         try:
             return Route.find(self._host, self._cert_path)
-        except (DockerException, OSError, ValueError) as error:
+        except (docker.errors.DockerException, OSError, ValueError) as error:
             # The SDK's message may quote an address with a password in it.
             said = re.sub(r"//\S*@", "//", getattr(error, "msg", None) or str(error))
             raise ServiceError(
