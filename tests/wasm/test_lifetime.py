@@ -1,6 +1,7 @@
 """No Deno process is left behind."""
 
 import asyncio
+import contextlib
 import dataclasses
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 
 from executor_server.backends.base import Cause
 from executor_server.backends.wasm.lifeline import watch_memory
+from executor_server.errors import ServiceError
 from executor_server.progress import no_progress
 from tests.wasm.direct import SPEC, new_backend, usual_cache
 
@@ -104,3 +106,19 @@ async def test_memory_watch_fires_only_past_its_limit():
         process.stdin.write(b"\n")
         await asyncio.wait_for(watch, 60)
         assert process.wait(60) != 0
+
+
+async def test_a_deno_that_is_killed_as_it_starts_is_a_passing_fault():
+    backend = new_backend(usual_cache())
+    await backend.prepare((), no_progress)
+    before = set(psutil.Process().children(recursive=True))
+    creating = asyncio.create_task(backend.create(SPEC, no_progress))
+    while not creating.done():
+        for process in set(psutil.Process().children(recursive=True)) - before:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.name() == "deno":
+                    process.kill()
+        await asyncio.sleep(0.01)
+    with pytest.raises(ServiceError, match="Try again") as caught:
+        creating.result()
+    assert caught.value.reason == "BACKEND_UNAVAILABLE"

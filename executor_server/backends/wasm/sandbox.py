@@ -27,6 +27,7 @@ from .runtime import Runtime
 _MIB = 1 << 20
 # What the process may gain beyond `memory_mb`: compiled Wasm, the files' share, and JavaScript's garbage.
 _HEADROOM_BYTES = 192 * _MIB
+_KILLED = -9
 _START_SECONDS = 120
 _READY = b"R"
 _OUT_OF_MEMORY = re.compile(r"out of memory|\bOOM\b|allocation (of \d+ bytes )?failed|MemoryError", re.I)
@@ -141,8 +142,13 @@ class WasmSandbox(Sandbox):
                 problem = f"Deno ended with status {await self._deno.wait()}: {self._deno.last_words}"
         except TimeoutError:
             problem = f"it was not ready after {_START_SECONDS} s"
+        except (psutil.NoSuchProcess, ProcessLookupError, FileNotFoundError):
+            problem = f"Deno ended with status {await self._deno.wait()}"
         except psutil.Error as error:
             problem = f"its memory could not be limited: {error}"
+        if self._deno.process.returncode == _KILLED:
+            message = "The Wasm sandbox was killed as it started, perhaps for want of memory. Try again."
+            raise ServiceError(Reason.BACKEND_UNAVAILABLE, message)
         raise ServiceError(Reason.BACKEND_NOT_READY, f"The Wasm sandbox did not start: {problem}")
 
     def _limit_memory(self) -> None:
