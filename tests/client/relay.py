@@ -6,6 +6,13 @@ import threading
 import time
 
 
+def hang_up(*sockets):
+    for each in sockets:
+        with contextlib.suppress(OSError):
+            each.shutdown(socket.SHUT_RDWR)
+        each.close()
+
+
 class Relay:
     def __init__(self, address):
         host, port = address.rsplit(":", 1)
@@ -47,16 +54,12 @@ class Relay:
                     return
                 time.sleep(max(0, self.stalled_until - time.monotonic()))
                 sink.sendall(data)
-        with contextlib.suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
+        hang_up(source, sink)
 
     def cut(self):
         self.cuts += 1
         sockets, self.sockets = self.sockets, []
-        for each in sockets:
-            with contextlib.suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-            each.close()
+        hang_up(*sockets)
 
     def close(self):
         with contextlib.suppress(OSError):

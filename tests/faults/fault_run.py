@@ -46,6 +46,8 @@ class FaultRun:
         self.server = ServerProcess(folder, CONFIG.format(server_id=self.server_id))
         self.relay = Relay(self.server.address)
         self.workers, self.killed, self.born = {}, set(), 0
+        (folder / "history").touch()
+        self.history, self.done = (folder / "history").open("rb"), 0
         self.descendants, self.injected = set(), Counter()
         with Client(self.server.address) as client:
             for profile in ("docker", "wasm"):
@@ -113,8 +115,8 @@ class FaultRun:
         self.kill_server(luck, signal.SIGTERM)
 
     def steps_done(self):
-        history = self.folder / "history"
-        return history.read_bytes().count(b'"output"') if history.exists() else 0
+        self.done += self.history.read().count(b'"output"')
+        return self.done
 
     def inject(self, count):
         # Every kind comes at least once. The last third spares the server, so that its leaks add up.
@@ -173,6 +175,7 @@ class FaultRun:
         for container in self.containers():
             self.engine.api.remove_container(container["Id"], force=True)
         self.engine.close()
+        self.history.close()
 
 
 def _runs(process):

@@ -1,5 +1,6 @@
 """Judges a fault run from what its workers recorded."""
 
+import re
 from collections import Counter, defaultdict
 
 # A step's timeout and the client's patience with a server that is away, with room to spare.
@@ -27,7 +28,7 @@ def violations(events, killed):
         if mark["session"] != begun[mark["token"]]["session"]:
             yield f"the tool call of {mark['token']} reached another session"
     for event in by_kind["streamed"]:
-        if event["text"] not in _prefixes(event["token"]):
+        if not _is_own(event["text"], event["token"]):
             yield f"{event['token']} was streamed {event['text']!r}"
     for token, begin in begun.items():
         if token in ended:
@@ -42,9 +43,9 @@ def violations(events, killed):
                 yield f"{now['worker']} leaked {kind}: from {before[kind]} to {now[kind]}"
 
 
-def _prefixes(token):
-    """An interrupt can fall between a print's text and its newline."""
-    return {"", token, f"{token}\n", f"{token}\n{token}", f"{token}\n{token}\n"}
+def _is_own(text, token):
+    """A fault can drop a step's pieces of output, but never repeat one or bring in another step's."""
+    return re.fullmatch(f"({re.escape(token)})?\n?" * 2, text) is not None
 
 
 def _call_violations(begin, end, marks):
@@ -55,8 +56,8 @@ def _call_violations(begin, end, marks):
         yield f"{token} ({begin['kind']}) ended with {outcome}: {end['message']}"
     if begin["kind"] != "step":
         return
-    printed = [line for line in end.get("logs", "").splitlines() if line and not line.startswith("[")]
-    if len(printed) > 2 or set(printed) - {token}:
+    # Sandgate's own notes are in brackets.
+    if not _is_own(re.sub(r"\[.*\]\n", "", end.get("logs", "")), token):
         yield f"{token} has the logs {end['logs']!r}"
     right = [token, begin["session"], token, len(token) + begin["size"], 0]
     if outcome == "ok" and (end["output"], marks) != (right, 1):
