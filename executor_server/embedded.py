@@ -26,6 +26,7 @@ from .observer import Observer
 from .profile import Site
 from .server import Server
 from .signals import bound_shutdown, on_signal
+from .tuning import run_server
 
 _OWNER = Caller("default", Tenant())
 _MAX_SOCKET_PATH = 100
@@ -114,7 +115,7 @@ def main() -> int:
     logging.basicConfig(level=logging.DEBUG if os.environ.get("SANDGATE_DEBUG") else logging.CRITICAL)
     try:
         path = os.environ.get("SANDGATE_CONFIG")
-        asyncio.run(serve(owner, load_config(Path(path) if path else None)))
+        run_server(serve(owner, load_config(Path(path) if path else None)))
     except ConfigError as error:
         _announce(error=str(error))
         return 1

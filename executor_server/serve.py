@@ -23,6 +23,7 @@ from .signals import bound_shutdown, on_signal
 from .sweeper import Sweeper
 from .telemetry import start_telemetry
 from .telemetry.audit import start_logging
+from .tuning import run_server
 
 logger = logging.getLogger(__name__)
 
@@ -152,7 +153,7 @@ def main(listen: str | None, config: Path | None) -> int:
         await SharedServer(config, listen).run()
 
     try:
-        asyncio.run(serve())
+        run_server(serve())
     except ConfigError as error:
         print(f"sandgate: {error}", file=sys.stderr)
         return 2

@@ -27,6 +27,8 @@ from .record import SessionRecord
 from .step import StepCaps, StepRun
 from .tasks import spawn
 
+_CLAIM_DELAY_SECONDS = 0.02
+
 
 class Attached(Protocol):
     def end(self, error: ServiceError, *, after_step: bool = False) -> None: ...
@@ -230,8 +232,8 @@ class Session:
         """Nobody waits for this. If the server dies first, its successor destroys an unclaimed sandbox."""
 
         async def claim(guest: Guest | None, earlier: asyncio.Task[None] | None) -> None:
-            if earlier is not None:
-                await asyncio.wait([earlier])
+            # The session's first step goes ahead, since a claim competes with it for the processor.
+            await (asyncio.sleep(_CLAIM_DELAY_SECONDS) if earlier is None else asyncio.wait([earlier]))
             for delay in (1, 5, None):
                 try:
                     if guest is not None and guest.ending is None:

@@ -234,10 +234,15 @@ class SessionCalls:
 
         def messages() -> Iterator[namespace_pb2.SendVariablesRequest]:
             for name, value in encoded.items():
-                variable = namespace_pb2.Variable(name=wire.sendable(name), value=wire.head(value))
-                yield self._about(namespace_pb2.SendVariablesRequest, variable=variable)
+                # Filled in place, since each constructor would copy the bytes again.
+                request = self._about(namespace_pb2.SendVariablesRequest)
+                request.variable.name = wire.sendable(name)
+                wire.head(value, request.variable.value)
+                yield request
                 for data in wire.chunks(value):
-                    yield namespace_pb2.SendVariablesRequest(chunk=Chunk(data=data))
+                    request = namespace_pb2.SendVariablesRequest()
+                    request.chunk.data = data
+                    yield request
 
         async def work() -> None:
             for name, value in encoded.items():

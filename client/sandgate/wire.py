@@ -7,16 +7,19 @@ from typing import Literal
 
 from executor_api.codec import Encoded, decode
 from executor_api.limits import CHUNK_BYTES, MAX_VALUE_BYTES
-from executor_api.v1.value_pb2 import Chunked, Value
+from executor_api.v1.value_pb2 import Value
 
 from .errors import ServerError
 
 
-def head(encoded: Encoded) -> Value:
+def head(encoded: Encoded, into: Value | None = None) -> Value:
     """The message that holds the value, or announces its `chunks`."""
+    value = Value() if into is None else into
     if encoded.size > CHUNK_BYTES:
-        return Value(chunked=Chunked(json_size=len(encoded.json), binary_size=encoded.binary_size))
-    return Value(json=encoded.json.decode(), binary=b"".join(encoded.binary))
+        value.chunked.json_size, value.chunked.binary_size = len(encoded.json), encoded.binary_size
+    else:
+        value.json, value.binary = encoded.json.decode(), b"".join(encoded.binary)
+    return value
 
 
 def chunks(encoded: Encoded) -> Iterator[bytes]:

@@ -19,7 +19,8 @@ class Fingerprint:
     """Tells encodings apart. A large one is hashed on another core while it is being sent."""
 
     def __init__(self, encoded: Encoded) -> None:
-        self._size = encoded.size
+        # Most changes show here, and sending need not wait for the hash.
+        self._glance = encoded.size, [bytes(piece[:256]) for piece in (encoded.json, *encoded.binary[:8])]
         self._hash = hashlib.sha256()
         self._hashing: threading.Thread | None = None
         if encoded.size <= 4 * MIB:
@@ -39,7 +40,7 @@ class Fingerprint:
         return self._hash.digest()
 
     def matches(self, other: Fingerprint | None) -> bool:
-        return other is not None and self._size == other._size and self.digest() == other.digest()
+        return other is not None and self._glance == other._glance and self.digest() == other.digest()
 
 
 @dataclass
