@@ -20,6 +20,7 @@ lint: $(READY)
 # These two need a Docker engine, such as the one that scripts/docker-engine starts.
 bench: $(READY)
 	$(BIN)/python -m benchmarks.compare --chart docs/benchmarks.svg
+	$(BIN)/python -m benchmarks.costs
 	$(BIN)/python -m benchmarks.scale
 
 faults: $(READY)
