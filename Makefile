@@ -1,16 +1,20 @@
 PYTHON ?= python3
 # More than a small machine has cores, since many tests wait.
-WORKERS ?= 4
+WORKERS ?= 5
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench bench-kubernetes faults stubs dist constraints
+.PHONY: compiled demo test lint bench bench-kubernetes faults stubs dist constraints
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
-test: $(READY)
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(PYTEST_ARGS)
+# Tests start hundreds of processes, and where Python may not write bytecode each would compile the source.
+compiled: $(READY)
+	$(BIN)/python -m compileall -q client executor_server proto sandbox_images
+
+test: compiled
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -18,15 +22,15 @@ lint: $(READY)
 	$(BIN)/mypy
 
 # These two need a Docker engine, such as the one that scripts/docker-engine starts.
-bench: $(READY)
+bench: compiled
 	$(BIN)/python -m benchmarks.compare --chart docs/benchmarks.svg
 	$(BIN)/python -m benchmarks.costs
 	$(BIN)/python -m benchmarks.scale
 
-faults: $(READY)
+faults: compiled
 	$(BIN)/python -m tests.faults.fault_run
 
-bench-kubernetes: $(READY)
+bench-kubernetes: compiled
 	scripts/kubernetes-cluster run $(BIN)/python -m benchmarks.kubernetes
 
 stubs: | $(READY)

@@ -216,7 +216,7 @@ def draw(results: Results, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--starts", type=int, default=9, help="runs of each kind of start")
+    parser.add_argument("--starts", type=int, default=5, help="runs of each kind of start")
     parser.add_argument("--chart", type=Path, help="where to save a chart, as .svg or .png")
     parser.add_argument("--start-once", help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -105,8 +105,8 @@ def print_sizing(costs: dict[str, Cost], in_pod_mb: float, pod_kb: float, starts
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sessions", type=int, default=50)
-    parser.add_argument("--starts", type=int, default=7)
+    parser.add_argument("--sessions", type=int, default=30)
+    parser.add_argument("--starts", type=int, default=3)
     parser.add_argument("--steps", type=int, default=1000)
     options = parser.parse_args()
     server_id = f"benchmark-{secrets.token_hex(4)}"

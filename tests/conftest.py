@@ -13,6 +13,7 @@ import tests.clouds.seal  # noqa: F401 - keeps the cloud SDKs from their real ho
 from tests.services import ServerProcess
 
 HERE = Path(__file__).parent
+QUICK_FOLDERS = {"client", "clouds", "codec", "dropin", "guest", "network", "packages", "server"}
 BACKENDS = {
     path.stem: importlib.import_module(f"tests.backends.{path.stem}")
     for path in sorted((HERE / "backends").glob("[a-z]*.py"))
@@ -35,6 +36,11 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "native: needs processes or compiled packages in the sandbox")
     config.addinivalue_line("markers", "isolation: needs a sandbox that really isolates, unlike a stand-in")
+
+
+def pytest_collection_modifyitems(items):
+    """Workers take whole files in this order, so the quick ones come last and all finish together."""
+    items.sort(key=lambda item: item.path.parent.name in QUICK_FOLDERS)
 
 
 def pytest_generate_tests(metafunc):

@@ -18,9 +18,10 @@ def provider(request):
 
 @pytest.fixture
 def cloud(provider):
-    """The provider's stand-in, left empty afterwards."""
+    """The provider's stand-in, empty even if the conformance suite has used it, and left so."""
     if provider in seal.REAL:
         pytest.skip("needs the stand-in, and the SDK is pointed at the real service")
+    stand_in(provider).reset()
     yield stand_in(provider)
     stand_in(provider).reset()
 

@@ -20,9 +20,10 @@ def find_python(version):
     return None
 
 
-@pytest.fixture(scope="module", params=["this", "3.9", "3.13"])
+@pytest.fixture(scope="module", params=["3.9", "3.13"])
 def python(request):
-    found = sys.executable if request.param == "this" else find_python(request.param)
+    """The oldest Python and a new one, or else this one. The conformance suite runs those between."""
+    found = find_python(request.param) or (request.param != "3.9" and sys.executable)
     return found or pytest.skip(f"Python {request.param} is not installed")
 
 

@@ -27,7 +27,7 @@ class PingCounter(Relay):
             setattr(self, side, getattr(self, side) + data.count(PING))
             return data
 
-        super().pump(SimpleNamespace(recv=recv), sink)
+        super().pump(SimpleNamespace(recv=recv, shutdown=source.shutdown, close=source.close), sink)
 
 
 def test_pings_carry_a_quiet_step_on_one_connection(serve, monkeypatch, tmp_path):
