@@ -21,7 +21,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# These two need a Docker engine, such as the one that scripts/docker-engine starts.
+# bench and faults need a Docker engine, such as the one that scripts/docker-engine starts.
 bench: compiled
 	$(BIN)/python -m benchmarks.compare --chart docs/benchmarks.svg
 	$(BIN)/python -m benchmarks.costs

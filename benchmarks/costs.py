@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import statistics
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import psutil
@@ -41,6 +42,11 @@ def measure(name: str, backend: str, action: Callable[[], object], runs: int, pe
     row(name, *(measuring.milliseconds(cost / per_run) for cost in (statistics.median(times), *costs)))
 
 
+def send_changed(executor: SandboxExecutor, array: np.ndarray) -> None:
+    array[0] += 1
+    executor.send_variables({"array": array})
+
+
 def main() -> None:
     connect().close()
     # The embedded server must be this process's only child.
@@ -52,13 +58,9 @@ def main() -> None:
         measure("Trivial step, Docker", "docker", lambda: executor("1 + 1"), 3000)
         executor.send_tools({"tool": lambda: None})
         measure("Host tool call", "docker", lambda: executor(f"for _ in range({CALLS}): tool()"), 20, CALLS)
-        array = np.zeros(100_000)
-
-        def send() -> None:
-            array[0] += 1
-            executor.send_variables({"array": array})
-
-        measure("Send a 0.8 MB array", "docker", send, 200)
+        for megabytes, runs in ((0.8, 200), (100, 4)):
+            array = np.ones(int(megabytes * measuring.MB) // 8)
+            measure(f"Send a {megabytes} MB array", "docker", partial(send_changed, executor, array), runs)
 
 
 if __name__ == "__main__":

@@ -89,10 +89,11 @@ def print_sizing(costs: dict[str, Cost], in_pod_mb: float, pod_kb: float, starts
     node_mb = in_pod_mb + sum(costs[part].session_mb for part in PARTS[2:])
     memory = holder.base_mb + share * holder.session_mb + (SESSIONS - share) * other.session_mb
     own = (steps * holder.step_seconds + starts * holder.start_seconds) / SURVIVORS
+    api_gb = SESSIONS * api.session_mb / 1000
     rows = {
         "Memory of a replica": f"{memory:.0f} MB",
         "Cores of a replica": f"{own + starts * (1 - 1 / SURVIVORS) * other.start_seconds:.2f}",
-        "Memory added to the API servers": f"{SESSIONS * api.session_mb / 1000:.1f} GB",
+        "Memory added to the API servers": f"{api_gb:.1f} GB" if api_gb > 0 else "Lost in the noise",
         "Cores added to the API servers": f"{steps * api.step_seconds + starts * api.start_seconds:.1f}",
         "Pods, as JSON": f"{SESSIONS * pod_kb / 1000:.0f} MB",
         "Memory of a node's idle sandboxes": f"{PODS_A_NODE * node_mb / 1000:.1f} GB",
