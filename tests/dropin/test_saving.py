@@ -78,6 +78,29 @@ def test_secrets_and_live_objects_are_left_out_at_any_depth():
     assert savable({"create_kwargs": {"outbound_policy": object()}}, [])["network"] is False
 
 
+def test_a_secret_inside_a_list_is_left_out():
+    left_out = []
+    containers = [{"name": "sandbox", "env": [{"name": "API_TOKEN", "value": "k"}]}]
+    options = {"spec": {"containers": containers, "tolerations": [{"effect": "NoSchedule"}]}}
+    assert savable(options, left_out) == {"spec": {"tolerations": [{"effect": "NoSchedule"}]}}
+    assert left_out == ["spec.containers"]
+
+
+def test_a_backend_that_is_not_an_executor_type_keeps_its_network_closed(build, docker):
+    agent = build(executor_kwargs={"backend": docker})
+    with SandboxExecutor(docker) as executor:
+        closed = executor.instructions
+    with CodeAgent.from_dict(agent.to_dict(), model=ScriptedModel()) as loaded:
+        assert agent.python_executor.instructions == loaded.python_executor.instructions == closed
+    assert build(executor_type=docker).python_executor.instructions != closed
+
+
+def test_a_closed_network_stays_closed_under_another_executor_type(build, docker):
+    saved = build().to_dict() | {"executor_type": "e2b", "executor_kwargs": {"allow_internet_access": False}}
+    with CodeAgent.from_dict(saved, model=ScriptedModel(), executor_type=docker) as loaded:
+        assert loaded.executor_kwargs["network"] is False
+
+
 def test_what_smolagents_saved_as_local_reloads_in_a_sandbox():
     saved = smolagents.CodeAgent([place], ScriptedModel(), verbosity_level=-1).to_dict()
     with CodeAgent.from_dict(saved, model=ScriptedModel(WHERE)) as loaded:

@@ -67,6 +67,9 @@ class CodeAgent(smolagents.CodeAgent):
             raise ConfigurationError(
                 f"executor_type must be a profile's name, such as 'docker', not {profile!r}."
             )
+        if executor_type is None and profile.strip().lower() in ("docker", "e2b", "modal"):
+            # Only a program that named smolagents' executor had its open network.
+            options.setdefault("network", None)
         if on_host := names("host_tools", host_tools):
             if executor is not None or executor_type in loading.LEFT_TO_SMOLAGENTS:
                 raise ConfigurationError("host_tools is for a sandbox that the agent makes. Remove it.")

@@ -6,6 +6,7 @@ import ast
 import hashlib
 import json
 import linecache
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -100,7 +101,11 @@ def _executor_arguments(saved: Saved, given: Mapping[str, Any], *, sandboxed: bo
     now = given.get("executor_type") or (None if sandboxed and before == "local" else before)
     if now is not None and now != before:
         portable = () if now in LEFT_TO_SMOLAGENTS else COMMON - {"backend", "backend_options"}
+        dropped = {name: value for name, value in options.items() if name not in portable}
         options = {name: value for name, value in options.items() if name in portable}
+        # The new executor's default could open a network that the old one's arguments had narrowed.
+        if portable and re.search("network|internet|outbound", repr(dropped)):
+            options.setdefault("network", False)
         if before == "e2b":  # It was the sandbox's lifetime.
             options.pop("timeout", None)
     return {"executor_type": now, "executor_kwargs": _merged(options, given.get("executor_kwargs") or {})}

@@ -41,7 +41,7 @@ def _table(options: Mapping[str, Any], left_out: list[str], prefix: str) -> dict
         # For Modal, a lone `environment` is the name of one.
         secret = _SECRET.fullmatch(str(name)) and not (name == "environment" and isinstance(value, str))
         try:
-            if value and (secret or name == "session_id"):
+            if value and (secret or name == "session_id" or _lists_a_secret(value)):
                 raise _UnsavableError
             if isinstance(value, Mapping) and name not in _NAMES:
                 saved[name] = _table(value, left_out, f"{prefix}{name}.")
@@ -50,6 +50,14 @@ def _table(options: Mapping[str, Any], left_out: list[str], prefix: str) -> dict
         except _UnsavableError:
             left_out.append(f"{prefix}{name}")
     return saved
+
+
+def _lists_a_secret(value: object) -> bool:
+    """A list is kept whole or not at all, since part of one could mean something else."""
+    left_out: list[str] = []
+    if isinstance(value, list | tuple):
+        _table(dict(zip(map(str, range(len(value))), value, strict=True)), left_out, "")
+    return bool(left_out)
 
 
 def _plain(value: object) -> Any:
