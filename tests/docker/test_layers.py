@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from executor_server.backends.docker import layers
 from executor_server.errors import ServiceError
 from executor_server.progress import no_progress
 from sandgate import Client, SandgateError
@@ -110,3 +111,14 @@ def test_an_image_without_pyc_files_gets_them(start, image):
         """RUN python3 -Bc "import json, shutil; shutil.rmtree(json.__path__[0] + '/__pycache__')" """
     )
     assert value(start(image=image.name), "import json, os; os.path.exists(json.__spec__.cached)")
+
+
+async def test_a_build_whose_engine_falls_silent_ends(backend_with, index, image, monkeypatch):
+    async def never(stream):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(layers, "_is_done", never)
+    monkeypatch.setattr(layers, "_ANSWER_SECONDS", 1)
+    with pytest.raises(ServiceError, match="stopped answering"):
+        await backend_with(index=index).prepare(["alpha"], no_progress)
+    assert not image.containers() and not image.layers()

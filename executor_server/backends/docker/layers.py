@@ -40,6 +40,7 @@ REPOSITORY = "sandgate-packages"
 # Its value is the layer's tag, which an image that someone builds on top of a layer does not have.
 _LABEL = "sandgate.layer"
 _BUILD_SECONDS = 1800
+_ANSWER_SECONDS = _BUILD_SECONDS + 60
 # Enough to compile in. A wheel is also held twice while it is unpacked.
 _BUILD_MEMORY_MB = 1024
 # Raise this whenever a layer's contents change, so that older layers are not used.
@@ -104,10 +105,13 @@ class Layers:
         wanted.pop("runtime", None)
         container, stream = await Container.start(self._engine, wanted)
         try:
-            with contextlib.suppress(ConnectionError):
-                await _send(stream, wheels, progress)
-            progress("Byte-compiling " + ("packages" if wheels else "the image's standard library"), None)
-            if not await _is_done(stream):
+            # The container has a deadline of its own, but a frozen engine would never report it.
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                with contextlib.suppress(ConnectionError):
+                    await _send(stream, wheels, progress)
+                progress("Byte-compiling " + ("packages" if wheels else "the image's standard library"), None)
+                done = await _is_done(stream)
+            if not done:
                 ending = await why_ended(container, None)
                 said = stderr_of(container) or (ending.message if ending else "the connection was lost")
                 raise ServiceError(
@@ -117,6 +121,11 @@ class Layers:
                 )
             progress("Saving the layer on the Docker engine", None)
             await to_the_end(self._engine.call(lambda client: _commit(client, container.id, tag)))
+        except TimeoutError as error:
+            message = (
+                "The Docker engine stopped answering while packages were placed. Check it, and try again."
+            )
+            raise ServiceError(Reason.BACKEND_UNAVAILABLE, message) from error
         finally:
             await container.discard()
 
