@@ -33,6 +33,8 @@ spec:
         - name: server
           image: sandgate
           args: [serve, --config, /etc/sandgate/config/sandgate.toml]
+          env:
+            - {name: SANDGATE_CONFIG, value: /etc/sandgate/config/sandgate.toml}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: metrics, containerPort: 9464}
