@@ -37,10 +37,13 @@ async def run(session: Session, asked: pb.Step) -> pb.RunResponse:
         raise
     finally:
         session.runs -= 1
-    if session.refusal is not None and session.guest is None:
-        raise session.refusal
     assert step.result is not None
     response.result.CopyFrom(step.result)
+    if session.refusal is not None and session.guest is None and step.result.error.sandbox_replaced:
+        # This server let go in mid-step. "Try again" would run a step with no number twice.
+        if numbered or session.refusal.reason is not Reason.SHUTTING_DOWN:
+            raise session.refusal
+        response.result.error.CopyFrom(outcomes.unknown(replaced=False))
     if response.result.value.HasField("chunked"):
         response.result.ClearField("value")
     return response

@@ -121,6 +121,7 @@ def test_a_new_stream_fences_the_old_and_rejoins_its_step(wires, session):
 def test_replicas_that_contend_run_each_step_once(wires, session):
     a, b = wires["red"]
     a.run(session, "seen = []")
+    unknown = set()
 
     def append(wire, numbers):
         for number in numbers:
@@ -131,11 +132,15 @@ def test_replicas_that_contend_run_each_step_once(wires, session):
                 except grpc.RpcError as error:
                     assert error.code() in (grpc.StatusCode.ABORTED, grpc.StatusCode.UNAVAILABLE), error
 
-            assert not eventually(attempt).HasField("error")
+            # On a loaded machine, a holder that is slow to answer can lose the session in mid-step.
+            if (result := eventually(attempt)).HasField("error"):
+                assert result.error.kind == step_pb2.STEP_ERROR_KIND_OUTCOME_UNKNOWN
+                unknown.add(number)
 
     with ThreadPoolExecutor() as threads:
         list(threads.map(append, (a, b, a, b), (range(n, n + 5) for n in range(0, 20, 5))))
-    assert a.value(session, "sorted(seen)") == list(range(20))
+    seen = a.value(session, "seen")
+    assert len(seen) == len(set(seen)) and set(seen) | unknown == set(range(20))
 
 
 def test_only_its_tenant_and_an_administrator_see_a_session(wires, session):
