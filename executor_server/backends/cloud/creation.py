@@ -7,17 +7,16 @@ import contextlib
 import ipaddress
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import pydantic
 
 from ...errors import Reason, ServiceError
 from ...network_rule import HostPattern, NetworkRule
-from ..base import Context, Settings
+from ..base import Context, Found, Sandbox, Settings
 from .calls import CloudError, Fault
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 # Finds a sandbox whose id never arrived.
 CREATION_LABEL = "sandgate-creation"
@@ -60,13 +59,23 @@ def lifetime(longest: float, configured: float | None) -> float:
     return min(longest, configured or longest, MAX_LIFETIME_SECONDS)
 
 
-def check_arguments(arguments: dict[str, Any], reserved: dict[str, str]) -> None:
+def checked_arguments(
+    given: dict[str, Any], reserved: dict[str, str], tables: tuple[str, ...]
+) -> dict[str, Any]:
     """Raise ValueError for `create_kwargs` that Sandgate cannot pass on. `reserved` says why, by name."""
+    # False and None only spell out the default.
+    arguments = {
+        name: value for name, value in given.items() if value is not None and (value or name not in reserved)
+    }
     for name in arguments.keys() & reserved.keys():
         raise ValueError(f"{name!r} cannot be set: {reserved[name]}")
     seconds = arguments.get("timeout")
     if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
         raise ValueError("'timeout' must be a positive number of seconds")
+    for name in tables:
+        if not isinstance(arguments.get(name, {}), dict):
+            raise ValueError(f"{name!r} must be a table")
+    return arguments
 
 
 def two_network_rules(argument: str) -> ServiceError:
@@ -78,17 +87,23 @@ def two_network_rules(argument: str) -> ServiceError:
 
 
 async def create_or_undo(
-    creation: Coroutine[Any, Any, T],
-    destroy: Callable[[T], Awaitable[None]],
-    sweep: Callable[[], Awaitable[None]],
-) -> T:
-    """Return what `creation` makes. `sweep` destroys whatever bears this creation's label."""
+    creation: Coroutine[Any, Any, Sandbox],
+    key: str,
+    find: Callable[[dict[str, str]], Awaitable[list[Found]]],
+    remove: Callable[[str], Awaitable[None]],
+) -> Sandbox:
+    """Return what `creation` makes, or else remove whatever bears `key` as its CREATION_LABEL."""
+
+    async def sweep() -> None:
+        for found in await find({CREATION_LABEL: key}):
+            await remove(found.sandbox_id)
+
     # Dropping the request would not stop the provider, only lose the sandbox's id.
     task = asyncio.create_task(creation)
     try:
         return await asyncio.shield(task)
     except BaseException:
-        undoing = asyncio.create_task(_undo(task, destroy, sweep))
+        undoing = asyncio.create_task(_undo(task, sweep))
         while not undoing.done():
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.shield(undoing)
@@ -97,9 +112,7 @@ async def create_or_undo(
         raise
 
 
-async def _undo(
-    task: asyncio.Task[T], destroy: Callable[[T], Awaitable[None]], sweep: Callable[[], Awaitable[None]]
-) -> None:
+async def _undo(task: asyncio.Task[Sandbox], sweep: Callable[[], Awaitable[None]]) -> None:
     await asyncio.wait([task], timeout=_GRACE_SECONDS)
     task.cancel()
     await asyncio.wait([task])
@@ -107,7 +120,7 @@ async def _undo(
         if task.cancelled():
             await sweep()
         elif (error := task.exception()) is None:
-            await destroy(task.result())
+            await task.result().destroy()
         elif not (isinstance(error, CloudError) and error.fault in (Fault.MISSING_KEY, Fault.WRONG_KEY)):
             await sweep()
     except ServiceError as failure:

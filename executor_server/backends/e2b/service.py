@@ -149,11 +149,7 @@ class E2BService:
             sandbox.tunnelled = settings.tunnels(spec.network)
             return sandbox
 
-        async def sweep() -> None:
-            for found in await self.find({creation.CREATION_LABEL: key}):
-                await self._remove(found.sandbox_id)
-
-        return await creation.create_or_undo(make(), lambda sandbox: sandbox.destroy(), sweep)
+        return await creation.create_or_undo(make(), key, self.find, self._remove)
 
     def _network(self, rule: NetworkRule) -> dict[str, Any]:
         # The code interpreter's template serves Jupyter on a port, which must not be public.

@@ -6,7 +6,7 @@ from typing import Any
 
 import pydantic
 
-from ..cloud.creation import CloudSettings, check_arguments
+from ..cloud.creation import CloudSettings, checked_arguments
 
 _RESERVED = {
     "debug": "the SDK would then run the code on the server's own host",
@@ -29,16 +29,8 @@ class E2BSettings(CloudSettings):
     @pydantic.field_validator("create_kwargs")
     @classmethod
     def _can_be_passed_on(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        # False and None only spell out the default.
-        arguments = {
-            name: value
-            for name, value in arguments.items()
-            if value is not None and (value or name not in _RESERVED)
-        }
-        check_arguments(arguments, _RESERVED)
-        for name in ("envs", "metadata", "network", "lifecycle", "volume_mounts"):
-            if not isinstance(arguments.get(name, {}), dict):
-                raise ValueError(f"{name!r} must be a table")
+        tables = ("envs", "metadata", "network", "lifecycle", "volume_mounts")
+        arguments = checked_arguments(arguments, _RESERVED, tables)
         on_timeout = arguments.get("lifecycle", {}).get("on_timeout", "kill")
         if (on_timeout.get("action") if isinstance(on_timeout, dict) else on_timeout) != "kill":
             raise ValueError("'lifecycle' cannot pause a sandbox, since it would then outlive its owner")

@@ -211,11 +211,7 @@ class ModalService:
             sandbox.tunnelled = settings.tunnels(spec.network)
             return sandbox
 
-        async def sweep() -> None:
-            for found in await self.find({creation.CREATION_LABEL: key}):
-                await self._remove(found.sandbox_id)
-
-        return await creation.create_or_undo(make(), lambda sandbox: sandbox.destroy(), sweep)
+        return await creation.create_or_undo(make(), key, self.find, self._remove)
 
     def _resources(self, spec: SandboxSpec) -> dict[str, Any]:
         """A lone number would be only a request to Modal, and no cap."""

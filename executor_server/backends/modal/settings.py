@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import pydantic
 
 from ..base import Settings
-from ..cloud.creation import CloudSettings, check_arguments
+from ..cloud.creation import CloudSettings, checked_arguments
 
 RESERVED = {
     "client": "the server connects with its own credentials",
@@ -47,17 +47,7 @@ class ModalSettings(CloudSettings):
     @pydantic.field_validator("create_kwargs")
     @classmethod
     def _can_be_passed_on(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        # False and None only spell out the default.
-        arguments = {
-            name: value
-            for name, value in arguments.items()
-            if value is not None and (value or name not in RESERVED)
-        }
-        check_arguments(arguments, RESERVED)
-        for name in ("env", "tags", "volumes"):
-            if not isinstance(arguments.get(name, {}), dict):
-                raise ValueError(f"{name!r} must be a table")
-        return arguments
+        return checked_arguments(arguments, RESERVED, ("env", "tags", "volumes"))
 
     @pydantic.model_validator(mode="after")
     def _has_a_whole_token(self) -> Self:
