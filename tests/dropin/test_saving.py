@@ -95,8 +95,12 @@ def test_a_backend_that_is_not_an_executor_type_keeps_its_network_closed(build, 
     assert build(executor_type=docker).python_executor.instructions != closed
 
 
-def test_a_closed_network_stays_closed_under_another_executor_type(build, docker):
-    saved = build().to_dict() | {"executor_type": "e2b", "executor_kwargs": {"allow_internet_access": False}}
+@pytest.mark.parametrize(
+    ("before", "narrowed"),
+    [("e2b", {"allow_internet_access": False}), ("modal", {"create_kwargs": {"cidr_allowlist": []}})],
+)
+def test_a_closed_network_stays_closed_under_another_executor_type(build, docker, before, narrowed):
+    saved = build().to_dict() | {"executor_type": before, "executor_kwargs": narrowed}
     with CodeAgent.from_dict(saved, model=ScriptedModel(), executor_type=docker) as loaded:
         assert loaded.executor_kwargs["network"] is False
 

@@ -23,7 +23,7 @@ from ..executor.sandbox_executor import SandboxExecutor
 from ..executor.toolbox import OwnTools
 from ..turns import in_a_turn
 from . import loading, saving
-from .options import Translation
+from .options import OPEN_BY_DEFAULT, Translation
 from .uploads import find_uploads
 
 _INTERRUPTED = "Agent interrupted."
@@ -67,7 +67,7 @@ class CodeAgent(smolagents.CodeAgent):
             raise ConfigurationError(
                 f"executor_type must be a profile's name, such as 'docker', not {profile!r}."
             )
-        if executor_type is None and profile.strip().lower() in ("docker", "e2b", "modal"):
+        if executor_type is None and profile.strip().lower() in OPEN_BY_DEFAULT:
             # Only a program that named smolagents' executor had its open network.
             options.setdefault("network", None)
         if on_host := names("host_tools", host_tools):

@@ -6,7 +6,6 @@ import ast
 import hashlib
 import json
 import linecache
-import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +17,7 @@ from smolagents.agents import AGENT_REGISTRY
 from smolagents.models import MODEL_REGISTRY
 
 from ..errors import ConfigurationError
-from .options import COMMON
+from .options import COMMON, may_narrow_network
 
 Saved = dict[str, Any]
 
@@ -104,7 +103,7 @@ def _executor_arguments(saved: Saved, given: Mapping[str, Any], *, sandboxed: bo
         dropped = {name: value for name, value in options.items() if name not in portable}
         options = {name: value for name, value in options.items() if name in portable}
         # The new executor's default could open a network that the old one's arguments had narrowed.
-        if portable and re.search("network|internet|outbound", repr(dropped)):
+        if portable and may_narrow_network(dropped):
             options.setdefault("network", False)
         if before == "e2b":  # It was the sandbox's lifetime.
             options.pop("timeout", None)

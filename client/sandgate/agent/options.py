@@ -36,6 +36,17 @@ IGNORED_RUN_KWARGS = frozenset(
 )
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([kmg]?)b?")
 _NO_PORT = "the sandbox listens on no port"
+# smolagents' executors of these names had an open network.
+OPEN_BY_DEFAULT = ("docker", "e2b", "modal")
+_NETWORK_NAME = re.compile("network|internet|outbound|allowlist|create_objects")
+
+
+def may_narrow_network(options: Mapping[str, Any]) -> bool:
+    """Whether one of OPEN_BY_DEFAULT could reach more without these `executor_kwargs` than with them."""
+    return any(
+        _NETWORK_NAME.search(str(name)) or (isinstance(value, Mapping) and may_narrow_network(value))
+        for name, value in options.items()
+    )
 
 
 class Translation:

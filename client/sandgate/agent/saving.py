@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..endpoint import Tls
+from .options import may_narrow_network
 
 # Keys that hold credentials, or tables in which people put them.
 _SECRET = re.compile(
@@ -19,8 +20,6 @@ _SECRET = re.compile(
 )
 # Their keys are the user's own names for things.
 _NAMES = ("files", "labels", "volumes", "tls")
-# Without one of these, a network that it narrowed would be wide open.
-_NARROWING = re.compile("outbound|network|create_objects")
 
 
 class _UnsavableError(Exception):
@@ -32,7 +31,7 @@ def savable(options: Mapping[str, Any], left_out: list[str], prefix: str = "") -
     lacking: list[str] = []
     saved = _table(options, lacking, "")
     left_out += [f"{prefix}{name}" for name in lacking]
-    return saved | {"network": False} if any(map(_NARROWING.search, lacking)) else saved
+    return saved | {"network": False} if may_narrow_network(dict.fromkeys(lacking)) else saved
 
 
 def _table(options: Mapping[str, Any], left_out: list[str], prefix: str) -> dict[str, Any]:
