@@ -7,7 +7,9 @@ import json
 import random
 import tarfile
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
+
+from tests.packages import loopback
 
 MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 
@@ -16,13 +18,7 @@ def digest(data):
     return "sha256:" + hashlib.sha256(data).hexdigest()
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        self.answer()
-
-    def do_GET(self):
-        self.wfile.write(self.answer())
-
+class Handler(loopback.Handler):
     def answer(self):
         found = self.server.files.get(self.path)
         body = found or b'{"errors": [{"code": "MANIFEST_UNKNOWN", "message": "manifest unknown"}]}'
@@ -34,9 +30,6 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Docker-Content-Digest", digest(body))
         self.end_headers()
         return body
-
-    def log_message(self, *arguments):
-        pass
 
 
 class Registry(ThreadingHTTPServer):

@@ -3,6 +3,20 @@
 import json
 import textwrap
 
+# Gives how many processes it could start, of the number that it is formatted with.
+CHILDREN = """
+    import subprocess
+    children = []
+    try:
+        while len(children) < {}:
+            children.append(subprocess.Popen(["sleep", "100"]))
+    except BlockingIOError:
+        pass
+    for child in children:
+        child.kill(), child.wait()
+    len(children)
+"""
+
 
 def value(session, code):
     result = session.run(textwrap.dedent(code))

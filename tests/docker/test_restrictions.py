@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from sandgate import Client
-from tests.docker.steps import failure, profile, value
+from tests.docker.steps import CHILDREN, failure, profile, value
 
 STATUS = "dict(line.split(':\\t', 1) for line in open('/proc/self/status').read().splitlines())"
 
@@ -161,18 +161,7 @@ def test_memory_limit(closed, start, image):
 
 
 def test_pid_limit(closed, start):
-    code = """
-        import subprocess
-        children = []
-        try:
-            while len(children) < 40:
-                children.append(subprocess.Popen(["sleep", "100"]))
-        except BlockingIOError:
-            pass
-        for child in children:
-            child.kill(), child.wait()
-        len(children)
-    """
+    code = CHILDREN.format(40)
     assert value(closed, code) == 40
     assert 0 < value(start(pids=24), code) < 24
 

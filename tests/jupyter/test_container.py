@@ -13,23 +13,11 @@ from executor_server.backends.jupyter.settings import DEFAULT_IMAGE, JupyterSett
 from sandgate.errors import BackendNotReadyError, InvalidRequestError
 from tests.backends.docker import IMAGE as PLAIN_IMAGE
 from tests.backends.jupyter import REQUIREMENTS
-from tests.docker.steps import failure, value
+from tests.docker.steps import CHILDREN, failure, value
 from tests.docker.wheelhouse import base_with_wheels
 from tests.services import eventually
 
 STATUS = "dict(line.split(':\\t', 1) for line in open('/proc/self/status').read().splitlines())"
-CHILDREN = """
-    import subprocess
-    children = []
-    try:
-        while len(children) < 60:
-            children.append(subprocess.Popen(["sleep", "100"]))
-    except BlockingIOError:
-        pass
-    for child in children:
-        child.kill(), child.wait()
-    len(children)
-"""
 
 
 @pytest.fixture(scope="module")
@@ -117,8 +105,8 @@ def test_a_full_workspace(closed, lifted):
 
 
 def test_pid_limit(closed, lifted):
-    assert value(lifted, CHILDREN) == 60
-    assert 0 < value(closed, CHILDREN) < 60
+    assert value(lifted, CHILDREN.format(60)) == 60
+    assert 0 < value(closed, CHILDREN.format(60)) < 60
 
 
 def test_cpu_limit(closed, lifted):

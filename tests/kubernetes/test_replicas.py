@@ -118,6 +118,19 @@ def test_a_new_stream_fences_the_old_and_rejoins_its_step(wires, session):
     new.events.cancel()
 
 
+def test_a_run_without_a_number_is_not_repeated_when_its_session_moves(wires, session):
+    a, b = wires["red"]
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(a.run, session, WAIT)
+        eventually(lambda: a.get(session).running)
+        number = a.get(session).last_step
+        new = b.attach(session).send(rejoin=step_pb2.Rejoin(step=number))
+        # A status would tell the client to call again.
+        assert running.result().error.kind == step_pb2.STEP_ERROR_KIND_OUTCOME_UNKNOWN
+    assert new.send(interrupt=step_pb2.Interrupt(step=number)).until("result").step == number
+    new.events.cancel()
+
+
 def test_replicas_that_contend_run_each_step_once(wires, session):
     a, b = wires["red"]
     a.run(session, "seen = []")
