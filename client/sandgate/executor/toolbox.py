@@ -16,7 +16,7 @@ from ..errors import ConfigurationError, NotAllowedError, PackageUnavailableErro
 from ..tools import FINAL_ANSWER, ToolSource, declare
 from .managed import agent_behind, is_rerouted
 from .tool_source import package_tool
-from .variables import Fingerprint
+from .variables import fingerprint
 
 AnyTool = Callable[..., Any]
 
@@ -93,7 +93,7 @@ class Toolbox:
             else:
                 box.on_host[name] = tool
                 box.tools[name] = _HostTool(name, message.description, on_host)
-            box.signature.append((message, state and Fingerprint(state).digest()))
+            box.signature.append((message, state and fingerprint(state)))
         return box
 
     def send(self, session: Session) -> None:

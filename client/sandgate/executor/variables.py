@@ -2,51 +2,30 @@
 
 from __future__ import annotations
 
-import hashlib
-import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import xxhash
+
 from executor_api.codec import Encoded
-from executor_api.limits import MIB
 
 from ..arguments import encode_variable
 from ..client import Session
 from ..errors import ValueRejectedError
 
 
-class Fingerprint:
-    """Tells encodings apart. A large one is hashed on another core while it is being sent."""
-
-    def __init__(self, encoded: Encoded) -> None:
-        # Most changes show here, and sending need not wait for the hash.
-        self._glance = encoded.size, [bytes(piece[:256]) for piece in (encoded.json, *encoded.binary[:8])]
-        self._hash = hashlib.sha256()
-        self._hashing: threading.Thread | None = None
-        if encoded.size <= 4 * MIB:
-            self._feed(encoded)
-        else:
-            self._hashing = threading.Thread(target=self._feed, args=(encoded,), daemon=True)
-            self._hashing.start()
-
-    def _feed(self, encoded: Encoded) -> None:
-        for piece in (encoded.json, *encoded.binary):
-            self._hash.update(piece)
-
-    def digest(self) -> bytes:
-        """Call it before the value can change."""
-        if self._hashing is not None:
-            self._hashing.join()
-        return self._hash.digest()
-
-    def matches(self, other: Fingerprint | None) -> bool:
-        return other is not None and self._glance == other._glance and self.digest() == other.digest()
+def fingerprint(encoded: Encoded) -> bytes:
+    """No secret rests on it, and a cryptographic hash would cost more than sending the value."""
+    digest = xxhash.xxh3_128(b"%d:" % len(encoded.json))
+    for piece in (encoded.json, *encoded.binary):
+        digest.update(piece)
+    return digest.digest()
 
 
 @dataclass
 class _Sent:
     value: object
-    fingerprint: Fingerprint | None
+    fingerprint: bytes | None
     # Only for an iterator, which sending has used up. Any other value is encoded again when needed.
     drained: Encoded | None
 
@@ -71,9 +50,8 @@ class SentVariables:
     def send(self, session: Session, variables: Mapping[str, tuple[object, Encoded]]) -> None:
         changed: dict[str, _Sent] = {}
         for name, (value, encoded) in variables.items():
-            mark = Fingerprint(encoded)
-            record = _Sent(value, mark, encoded if isinstance(value, Iterator) else None)
-            if name in self._sent and mark.matches(self._sent[name].fingerprint):
+            record = _Sent(value, fingerprint(encoded), encoded if isinstance(value, Iterator) else None)
+            if name in self._sent and record.fingerprint == self._sent[name].fingerprint:
                 self._sent[name] = record
             else:
                 changed[name] = record
@@ -89,18 +67,14 @@ class SentVariables:
                     # The sandbox may hold either value now.
                     self._sent[name].fingerprint = None
             raise
-        for record in changed.values():
-            if record.fingerprint is not None:
-                record.fingerprint.digest()
         self._sent.update(changed)
 
     def restore(self, session: Session) -> None:
         for name, sent in list(self._sent.items()):
             try:
                 encoded = self._encode(name, sent.value)
-                mark = Fingerprint(encoded)
+                mark = fingerprint(encoded)
                 session.send_variables({name: encoded})
-                mark.digest()
                 sent.fingerprint = mark
             except ValueRejectedError:
                 # It has changed on the host into something that cannot cross. That must not end the session.
