@@ -42,7 +42,7 @@ class Refusal(Exception):
 
 
 class Link:
-    """One task writes whole frames, so a caller that is cancelled never tears one.
+    """Frames are written whole, at once or by one task, so a caller that is cancelled never tears one.
 
     `on_message` gets the guest's requests and notices in order, and says whether it had a use for
     each. While it waits nothing is read, which is how a slow client slows the guest.
@@ -115,7 +115,10 @@ class Link:
     def _enqueue(self, data: bytes) -> None:
         if self._unsent > _MAX_UNSENT_BYTES:
             self.end(GuestFault("requests whose replies it does not read"))
-        if not self.ended.done():
+        if self.ended.done():
+            return
+        # Waking the writer would cost a turn of the loop, in which the guest could have begun.
+        if self._unsent or not self._stream.write_now(data):
             self._outgoing.append(data)
             self._unsent += len(data)
             self._has_outgoing.set()

@@ -8,6 +8,7 @@ cause, never blocks the event loop, and has no call that can wait for ever.
 from __future__ import annotations
 
 import abc
+import asyncio
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -118,9 +119,36 @@ class Stream(abc.ABC):
     async def write(self, data: bytes) -> None:
         """Send all of `data`, waiting while the guest is behind. Raises OSError if the stream has ended."""
 
+    def write_now(self, data: bytes) -> bool:
+        """An optional short cut: take all of `data` without waiting, or return False and take none."""
+        return False
+
     @abc.abstractmethod
     async def close(self) -> None:
         """End the stream and leave the sandbox alone. Safe to repeat."""
+
+
+class WriterStream(Stream):
+    """A stream whose sending half is asyncio's."""
+
+    def __init__(self, writer: asyncio.StreamWriter) -> None:
+        self._writer = writer
+
+    @property
+    def _ended(self) -> bool:
+        return self._writer.is_closing()
+
+    async def write(self, data: bytes) -> None:
+        if self._ended:
+            raise ConnectionResetError("the sandbox's stream has ended")
+        self._writer.write(data)
+        await self._writer.drain()
+
+    def write_now(self, data: bytes) -> bool:
+        if self._ended or self._writer.transport.get_write_buffer_size():
+            return False
+        self._writer.write(data)
+        return True
 
 
 class TextStream(Stream):

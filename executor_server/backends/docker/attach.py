@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import struct
 
-from ..base import Stream
+from ..base import WriterStream
 
 # Each piece of output follows a header with its stream's number and its size.
 _HEADER = struct.Struct(">BxxxI")
@@ -15,12 +15,12 @@ _PIECE_BYTES = 256 * 1024
 _STDERR_BYTES = 4096
 
 
-class AttachStream(Stream):
+class AttachStream(WriterStream):
     """Reads stdout and writes stdin. Of stderr it keeps only the end, to explain a failure."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        super().__init__(writer)
         self._reader = reader
-        self._writer = writer
         self._source = _STDOUT
         self._left = 0
         self._stderr = b""
@@ -42,11 +42,9 @@ class AttachStream(Stream):
         except (asyncio.IncompleteReadError, OSError):
             return b""
 
-    async def write(self, data: bytes) -> None:
-        if self._writer.is_closing() or self._reader.at_eof():
-            raise ConnectionResetError("the container's stream has ended")
-        self._writer.write(data)
-        await self._writer.drain()
+    @property
+    def _ended(self) -> bool:
+        return self._writer.is_closing() or self._reader.at_eof()
 
     async def close(self) -> None:
         # A polite close would wait for a process that may never read again.

@@ -19,7 +19,7 @@ import psutil
 from executor_api.limits import CHUNK_BYTES
 
 from ...errors import Reason, ServiceError
-from ..base import Cause, Ending, Sandbox, SandboxSpec, Stream
+from ..base import Cause, Ending, Sandbox, SandboxSpec, Stream, WriterStream
 from .deno import DenoProcess
 from .lifeline import resident_bytes, watch_memory
 from .runtime import Runtime
@@ -33,10 +33,11 @@ _READY = b"R"
 _OUT_OF_MEMORY = re.compile(r"out of memory|\bOOM\b|allocation (of \d+ bytes )?failed|MemoryError", re.I)
 
 
-class Pipes(Stream):
+class Pipes(WriterStream):
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout
-        self._stdin, self._stdout = process.stdin, process.stdout
+        super().__init__(process.stdin)
+        self._stdout = process.stdout
 
     async def read(self) -> bytes:
         try:
@@ -44,14 +45,8 @@ class Pipes(Stream):
         except OSError:
             return b""
 
-    async def write(self, data: bytes) -> None:
-        if self._stdin.is_closing():
-            raise BrokenPipeError("The sandbox has ended.")
-        self._stdin.write(data)
-        await self._stdin.drain()
-
     async def close(self) -> None:
-        self._stdin.close()
+        self._writer.close()
 
 
 class WasmSandbox(Sandbox):
