@@ -16,6 +16,8 @@ from executor_server.backends.kubernetes import (
     manifest,
     status,
 )
+from executor_server.backends.kubernetes.api import Refusal
+from executor_server.backends.kubernetes.network_check import NetworkCheck
 from executor_server.errors import Reason, ServiceError
 
 
@@ -139,6 +141,17 @@ async def test_no_cluster_is_told_from_one_that_is_down(tmp_path):
             await backend.check()
         await backend.close()
         assert raised.value.reason is reason
+
+
+async def test_a_full_quota_gives_a_retry_delay_also_when_it_stops_the_network_check():
+    class Full(NetworkCheck):
+        async def _try(self):
+            raise status.explain_creation(Refusal(403, "exceeded quota: sandgate"), "sandboxes")
+
+    with pytest.raises(ServiceError, match="is at its quota") as raised:
+        await Full(None).require()
+    assert raised.value.reason is Reason.QUOTA_EXCEEDED
+    assert raised.value.details.retry_after > 0
 
 
 def test_the_backend_loads_without_its_extra():

@@ -124,4 +124,4 @@ class NetworkCheck:
 
 def _copy(error: ServiceError) -> ServiceError:
     """One exception raised in many tasks would collect all of their tracebacks."""
-    return ServiceError(error.reason, error.message)
+    return ServiceError(error.reason, error.message, retry_after=error.details.retry_after)

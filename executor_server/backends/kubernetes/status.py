@@ -17,6 +17,8 @@ _LAST_WORDS = re.compile(r"^sandgate-init: (memory|expired|exited) \d+\s*\Z", re
 _NOT_THE_CODE = "The code did not cause this, so it can be run again."
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 _CREATE_FAILURES = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
+# Longer than for the server's own caps, since each try is a request to the cluster.
+_QUOTA_RETRY_SECONDS = 2.0
 _EXPIRED = Ending(Cause.EXPIRED, "The pod reached its deadline.")
 
 DELETED = Ending(Cause.VANISHED, f"The pod was deleted from outside. {_NOT_THE_CODE}")
@@ -76,13 +78,13 @@ def obstacle_of(pod: Json) -> Obstacle | None:
 
 
 def explain_creation(refusal: Refusal, namespace: str) -> ServiceError:
-    said, reason = refusal.said, Reason.BACKEND_NOT_READY
+    said = refusal.said
     if "exceeded quota" in said:
-        reason = Reason.QUOTA_EXCEEDED
         message = (
             f"The namespace '{namespace}' is at its quota ({said}). Delete a session, or raise the quota."
         )
-    elif "violates PodSecurity" in said:
+        return ServiceError(Reason.QUOTA_EXCEEDED, message, retry_after=_QUOTA_RETRY_SECONDS)
+    if "violates PodSecurity" in said:
         message = f"The namespace's Pod Security level refuses the pod ({said}). Change `pod_overrides`."
     elif "RuntimeClass" in said:
         message = f"The pod was refused ({said}). Install that runtime, or change `runtime_class_name`."
@@ -95,7 +97,7 @@ def explain_creation(refusal: Refusal, namespace: str) -> ServiceError:
         message = f"The pod was refused ({said}). Check the profile's settings and `pod_overrides`."
     else:
         return refusal
-    return ServiceError(reason, message)
+    return ServiceError(Reason.BACKEND_NOT_READY, message)
 
 
 def _why_terminated(ended: Json, limit: str) -> Ending:
