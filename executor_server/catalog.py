@@ -91,6 +91,10 @@ class Catalog:
                 pools.append(pool)
         return pools
 
+    def is_configured(self, name: str) -> bool:
+        """Whether the operator wrote the profile. The others are there by default."""
+        return name in self._configured
+
     def all_pools(self) -> Collection[Pool]:
         return [*self.pools.values(), *self._others.values()]
 

@@ -6,6 +6,7 @@ import asyncio
 import secrets
 import time
 from collections import OrderedDict
+from dataclasses import dataclass
 
 from executor_api.v1 import session_pb2 as pb
 
@@ -26,6 +27,8 @@ from .tasks import spawn
 MAX_LABELS = 16
 MAX_LABEL_CHARS = 128
 _REMEMBERED_ENDINGS = 10_000
+# Most restores take far less, and their clients then see no error.
+_RESTORE_WAIT_SECONDS = 2
 _ENDINGS = {
     "deleted": "It was deleted.",
     "lease": "Its lease lapsed.",
@@ -46,6 +49,21 @@ def moved() -> ServiceError:
     return ServiceError(Reason.SHUTTING_DOWN, message, retry_after=0.05)
 
 
+def _not_yet(why: str) -> ServiceError:
+    return ServiceError(
+        Reason.SHUTTING_DOWN, f"The server has restarted, and {why}. Try again shortly.", retry_after=0.5
+    )
+
+
+@dataclass(frozen=True)
+class Restoration:
+    """An earlier server's session, until `task` has made it one of this server's."""
+
+    record: SessionRecord
+    sandbox_id: str
+    task: asyncio.Task[None]
+
+
 class Registry:
     def __init__(self, config: Config, catalog: Catalog, observer: Observer, *, shared: bool) -> None:
         self.config = config
@@ -55,6 +73,10 @@ class Registry:
         self.sessions: dict[str, Session] = {}
         # They count against the caps, but cannot be found.
         self.starting: dict[str, Session] = {}
+        # They count against the caps too, and a call for one is told to try again.
+        self.restoring: dict[str, Restoration] = {}
+        # The profiles that may hold sessions of which this server has yet to learn.
+        self.unlisted: set[str] = set()
         # Who had each ended session and why it ended, for the message and so that none comes back.
         self.ended: OrderedDict[str, tuple[str, str]] = OrderedDict()
         self.draining = False
@@ -90,11 +112,18 @@ class Registry:
             raise shutting_down()
         return session
 
-    async def find(self, caller: Caller, session_id: str, *, as_admin: bool = False) -> Session:
+    async def find(
+        self, caller: Caller, session_id: str, *, as_admin: bool = False, tells_lease: bool = False
+    ) -> Session:
         """Another tenant's session looks the same as none."""
+        coming = self.restoring.get(session_id)
+        if coming is not None and (coming.record.tenant == caller.tenant or (as_admin and caller.admin)):
+            await asyncio.wait([coming.task], timeout=_RESTORE_WAIT_SECONDS)
+            if session_id in self.restoring:
+                raise _not_yet("the session's sandbox has not answered yet")
         session = self.sessions.get(session_id)
         if session is not None and session.record.tenant == caller.tenant:
-            session.renew()
+            self.renew(session, tells_lease=tells_lease)
             return session
         if session is not None and as_admin and caller.admin:
             return session
@@ -103,7 +132,11 @@ class Registry:
         if self.draining:
             raise shutting_down()
         tenant, why = self.ended.get(session_id, ("", ""))
-        raise not_found(session_id, why if tenant == caller.tenant else "")
+        if tenant == caller.tenant:
+            raise not_found(session_id, why)
+        if self.unlisted:
+            raise _not_yet("cannot tell yet which sessions it has")
+        raise not_found(session_id, "")
 
     def visible_to(self, caller: Caller) -> list[Session]:
         return [one for one in self.sessions.values() if caller.admin or one.record.tenant == caller.tenant]
@@ -138,10 +171,20 @@ class Registry:
         pools = self.catalog.to_sweep() if self.shared else []
         return [(pool, ledger) for pool in pools if (ledger := pool.profile.backend.ledger) is not None]
 
+    def reconfigure(self, config: Config) -> None:
+        """Sessions keep the lease that they were granted, until their clients hear of a shorter one."""
+        for session in self.sessions.values():
+            session.lease_seconds = self._lease(session)
+        self.config = config
+
+    def renew(self, session: Session, *, tells_lease: bool) -> None:
+        """With `tells_lease` the reply has today's lease. Even so, an expiry never moves back."""
+        if tells_lease:
+            session.lease_seconds = self.lease_left(session) or 0.0
+        session.renew()
+
     def lease_left(self, session: Session) -> float | None:
-        return (
-            session.renewed + self.config.lifetimes.lease_seconds - time.monotonic() if self.shared else None
-        )
+        return session.renewed + self._lease(session) - time.monotonic() if self.shared else None
 
     def reap(self) -> None:
         times, now = self.config.lifetimes, time.monotonic()
@@ -150,7 +193,7 @@ class Registry:
                 self.end(session, "lifetime")
             elif session.awaited:
                 session.renew()
-            elif now - session.renewed > times.lease_seconds:
+            elif now - session.renewed > self._lease(session):
                 self.end(session, "lease")
             elif not session.running and now - session.used > times.idle_seconds:
                 self.end(session, "idle")
@@ -174,6 +217,9 @@ class Registry:
             else:
                 closing.append(self.end(session, "shutdown"))
         await asyncio.gather(*closing)
+
+    def _lease(self, session: Session) -> float:
+        return max(session.lease_seconds, self.config.lifetimes.lease_seconds)
 
     def _remember(self, session: Session, why: str) -> None:
         self.ended[session.id] = (session.record.tenant, why)
@@ -209,6 +255,7 @@ class Registry:
             labels=tuple(sorted(labels.items())),
         )
         held = [session.record for session in (*self.sessions.values(), *self.starting.values())]
+        held += [one.record for one in self.restoring.values()]
         if _counts(caller.rules.caps):
             stored = [entry.record for _, ledger in self.ledgers() for entry in ledger.entries()]
             others = [one for one in stored if one is not None and one.session_id not in self.ended]

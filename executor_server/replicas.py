@@ -13,7 +13,7 @@ import re
 from executor_api.v1 import session_pb2, step_pb2
 
 from .access import Caller
-from .descriptions import describe_elsewhere, describe_session
+from .descriptions import describe_elsewhere, describe_record, describe_session
 from .errors import Reason, ServiceError
 from .pool import Pool
 from .registry import Registry, moved, not_found, shutting_down
@@ -70,6 +70,9 @@ class Replicas:
                     caller.admin or record.tenant == caller.tenant
                 ) and record.session_id not in registry.ended:
                     listed[record.session_id] = describe_elsewhere(registry, pool.profile, record)
+        for coming in registry.restoring.values():
+            if caller.admin or coming.record.tenant == caller.tenant:
+                listed[coming.record.session_id] = describe_record(coming.record)
         listed |= {one.id: describe_session(registry, one, brief=True) for one in registry.visible_to(caller)}
         return list(listed.values())
 
@@ -114,7 +117,8 @@ class Replicas:
         else:
             if session_id not in registry.sessions:
                 raise moved()
-        return await registry.find(caller, session_id, as_admin=as_admin)
+        tells_lease = question.want is Want.RENEW
+        return await registry.find(caller, session_id, as_admin=as_admin, tells_lease=tells_lease)
 
     async def _locate(self, session_id: str) -> tuple[Pool, Ledger, Entry] | None:
         ledgers = self._registry.ledgers() if _SESSION_ID.fullmatch(session_id) else []

@@ -83,7 +83,7 @@ async def answer(registry: Registry, entry: Entry, text: str) -> Answer:
             return Answer(say=Say.GONE)
         return Answer(say=Say.LATER if entry.in_hand else Say.FREE)
     if question.want is not Want.DESCRIBE:
-        session.renew()
+        registry.renew(session, tells_lease=question.want is Want.RENEW)
     match question.want:
         case Want.DESCRIBE | Want.RENEW:
             return described(describe_session(registry, session))

@@ -29,7 +29,6 @@ logger = logging.getLogger(__name__)
 
 # What a reload cannot change.
 _FIXED = ("server_id", "cache_dir", "listeners", "telemetry")
-_RESTORE_SECONDS = 60
 
 
 def checked_config(path: Path | None, listen: str | None = None) -> Config:
@@ -72,14 +71,12 @@ class SharedServer:
         on_signal("SIGTERM", stop.set)
         on_signal("SIGINT", stop.set)
         on_signal("SIGHUP", self._reload)
-        # A client that came back before its session was restored would be told that it is gone.
-        restoring = asyncio.create_task(self._sweeper.sweep())
-        await asyncio.wait([restoring], timeout=_RESTORE_SECONDS)
+        await self._sweeper.start()
         await self._server.start()
         chores = [
             asyncio.create_task(self._repeat(self._reap, lambda: min(1, self._lease / 4))),
             asyncio.create_task(
-                self._repeat(self._sweeper.sweep, lambda: min(60, self._lease), after=restoring)
+                self._repeat(self._sweeper.sweep, lambda: min(60, self._lease), at_once=False)
             ),
             asyncio.create_task(self._repeat(self._server.replicas.takeover.sweep, self._replica_pause)),
             asyncio.create_task(self._repeat(lambda: trim_cache(self._config), lambda: TRIM_SECONDS)),
@@ -89,8 +86,9 @@ class SharedServer:
         await stop.wait()
         logger.info("Shutting down")
         bound_shutdown(self._config.lifetimes.shutdown_seconds)
-        for chore in (restoring, *chores):
+        for chore in chores:
             chore.cancel()
+        self._sweeper.stop()
         await self._server.stop(self._config.lifetimes.shutdown_seconds)
         self._observer.close()
 
@@ -125,8 +123,8 @@ class SharedServer:
         except ConfigError as error:
             logger.error("The configuration was not reloaded: %s", error)
             return
-        self._config = self._server.registry.config = config
-        self._gate = gate
+        self._config, self._gate = config, gate
+        self._server.registry.reconfigure(config)
         self._server.catalog.fill()
         logger.info("The configuration was reloaded")
 
@@ -135,16 +133,15 @@ class SharedServer:
 
     @staticmethod
     async def _repeat(
-        chore: Callable[[], Awaitable[None]],
-        pause: Callable[[], float],
-        after: asyncio.Task[None] | None = None,
+        chore: Callable[[], Awaitable[None]], pause: Callable[[], float], *, at_once: bool = True
     ) -> None:
+        if not at_once:
+            await asyncio.sleep(pause())
         while True:
             try:
-                await (after or chore())
+                await chore()
             except Exception:
                 logger.exception("A periodic task failed")
-            after = None
             await asyncio.sleep(pause())
 
 

@@ -3,13 +3,16 @@
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
+from executor_api.v1.session_pb2 import ListSessionsRequest
 from executor_server.config_file import ConfigError
 from executor_server.network_rule import NetworkRule
 from executor_server.record import SessionRecord
 from executor_server.serve import checked_config, offline_catalog
+from sandgate import Client
 from tests.server.wire import PROCESS, Wire, refused
 from tests.services import eventually
 
@@ -100,6 +103,35 @@ def test_config_check(tmp_path, text, status, said):
     command = [sys.executable, "-m", "executor_server.operations", "config", "check"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert done.returncode == status and said in done.stdout + done.stderr
+
+
+def test_a_shorter_lease_spares_what_was_granted_and_the_client_adopts_it(serve):
+    server = serve(f"lifetimes.lease_seconds = 12\n{PROCESS}")
+    wire = Wire(server.address)
+
+    def expiries():
+        listed = wire.call("ListSessions", ListSessionsRequest()).sessions
+        return {one.id: one.expire_time.ToMilliseconds() / 1000 for one in listed}
+
+    with Client(server.address) as client, client.create_session() as thinking:
+        idle, told, working = wire.create(), wire.create(), wire.create()
+        promised = expiries()
+        server.config.write_text(f"lifetimes.lease_seconds = 2\n{PROCESS}")
+        server.process.send_signal(signal.SIGHUP)
+        eventually(lambda: "was reloaded" in server.log)
+        time.sleep(3)
+        assert wire.get(told).lease_seconds == 2
+        # A step's result tells of no lease, so it earns the old one.
+        wire.run(working, "1")
+        now = expiries()
+        assert now[working.id] > promised[working.id] + 2
+        for session in (idle, told):
+            assert now[session.id] == pytest.approx(promised[session.id], abs=0.1)
+        eventually(lambda: wire.ids() == [thinking.id])
+        # At its old pace of one renewal in 4 s, the client would now lose the session.
+        assert expiries()[thinking.id] < time.time() + 2.1
+        time.sleep(4.5)
+        assert wire.ids() == [thinking.id]
 
 
 def test_sighup_reloads_and_a_bad_file_changes_nothing(serve):

@@ -1,0 +1,6 @@
+"""On a server's PYTHONPATH, makes each try at a silent guest short, and restores one session at a time."""
+
+from executor_server import guest, sweeper
+
+guest._OPEN_SECONDS = 8
+sweeper._AT_ONCE = 1
