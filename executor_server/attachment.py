@@ -93,7 +93,7 @@ class Attachment:
                 self._check_access()
                 await self._follow(await session.start_step(request.step))
             case "rejoin":
-                await self._follow(session.rejoin(request.rejoin.step, request.rejoin.generation))
+                await self._follow(session.rejoin(request.rejoin))
             case "interrupt":
                 session.interrupt(request.interrupt)
             case "tool_reply":

@@ -12,6 +12,7 @@ from .errors import Reason, ServiceError
 from .fields import GuestFault, checked, checked_count, checked_text
 from .guest import Guest
 from .link import Refusal
+from .pace import Pace
 from .session import Session
 from .values import check_chunk
 
@@ -26,12 +27,14 @@ async def write_file(
     path, offset = _check_path(first.path), 0
     _check_size(first.size)
     async with _files_of(session, first.generation) as guest:
+        pace = Pace(guest)
         try:
             async for request in requests:
                 data = check_chunk(request.data)
                 _check_size(offset + len(data))
                 if data:
-                    await guest.ask("write_file", {"path": path, "offset": offset, "last": False}, data)
+                    fields = {"path": path, "offset": offset, "last": False}
+                    await pace.chunk(guest.ask("write_file", fields, data))
                 offset += len(data)
             if first.HasField("size") and offset != first.size:
                 message = f"{offset:,} bytes came of a file of {first.size:,}, so nothing was replaced."
@@ -48,8 +51,9 @@ async def read_file(
 ) -> None:
     path, offset, version = _check_path(request.path), 0, None
     async with _files_of(session, request.generation) as guest:
+        pace = Pace(guest)
         while True:
-            reply = await guest.ask("read_file", {"path": path, "offset": offset})
+            reply = await pace.chunk(guest.ask("read_file", {"path": path, "offset": offset}))
             size = _check_size(reply.count("size"))
             version = version or (size, reply.header.get("modified_ns"))
             offset += len(reply.payload)

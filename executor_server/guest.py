@@ -10,11 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
-from executor_api.limits import CHUNK_BYTES
+from executor_api.limits import CHUNK_BYTES, MAX_LOG_CHARS
 
 from .backends.base import Cause, Ending, Sandbox, SandboxSpec
 from .errors import Reason, ServiceError
-from .fields import GuestFault, Message, checked_text
+from .fields import GuestFault, Message, checked, checked_text
 from .link import Disconnected, Link, Refusal
 from .packages import Target, Wheel
 from .tasks import spawn
@@ -44,6 +44,20 @@ class StepListener(Protocol):
 
 
 @dataclass(frozen=True)
+class Terms:
+    key: int
+    log_chars: int
+    timeout_seconds: float
+
+    @classmethod
+    def read(cls, part: Message) -> Terms:
+        key, seconds = checked(part.header.get("key"), int, "key"), part.header.get("timeout")
+        if not (0 <= key < 2**64 and checked(seconds, float, "timeout") > 0):
+            raise GuestFault("malformed 'terms'")
+        return cls(key, min(part.count("log_chars"), MAX_LOG_CHARS), part.header["timeout"])
+
+
+@dataclass(frozen=True)
 class GuestInfo:
     """The guest's account of itself. Nothing outside its own session may rest on it."""
 
@@ -54,6 +68,8 @@ class GuestInfo:
     tools: frozenset[str]
     step: int
     running: bool
+    # What the latest step was started with, for a server that was not there.
+    terms: Terms | None
 
     @classmethod
     def read(cls, reply: Message) -> GuestInfo:
@@ -66,6 +82,7 @@ class GuestInfo:
             frozenset(checked_text(name, "tools", 256) for name in reply.items("tools", MAX_TOOLS)),
             reply.count("step"),
             reply.flag("running"),
+            None if reply.header.get("terms") is None else Terms.read(reply.part("terms")),
         )
 
 
@@ -277,6 +294,8 @@ class Guest:
                 raise GuestFault("a request for a tunnel that it was not given")
             if len(self._network_requests) >= 4 * MAX_OPEN_REQUESTS:
                 raise GuestFault("too many requests at once")
+            # A guest that does not read its replies is not read, or its requests would pile up here.
+            await link.drain()
             task = spawn(self._serve_network(link, message.count("id"), message))
             self._network_requests.add(task)
             task.add_done_callback(self._network_requests.discard)
@@ -291,10 +310,8 @@ class Guest:
     async def _serve_network(self, link: Link, request_id: int, message: Message) -> None:
         if self._egress is None:
             self._egress = self._make_egress()
-        await link.drain()
         fields, payload = await self._egress.handle(message.header, message.payload)
         link.post({**fields, "re": request_id}, payload)
-        await link.drain()
 
 
 def _installed(reply: Message) -> dict[str, str]:

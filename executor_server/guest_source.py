@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from importlib import resources
 from importlib.resources.abc import Traversable
 
-_CONTRACT = ("__init__.py", "codec", "framing.py", "limits.py")
+_CONTRACT = ("__init__.py", "codec", "framing.py", "limits.py", "logs.py")
 
 
 def modules() -> dict[str, str]:

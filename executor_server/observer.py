@@ -42,4 +42,8 @@ class Observer:
     def step_started(self, record: SessionRecord, step: Step) -> StepObserver:
         return StepObserver(step.traceparent)
 
+    def step_resumed(self, record: SessionRecord, step: Step) -> StepObserver:
+        """The step began under another server, which may also have seen it end."""
+        return StepObserver(step.traceparent)
+
     def close(self) -> None: ...

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Protocol
@@ -53,6 +54,8 @@ class Session:
         # Set when no new work may start.
         self.refusal: ServiceError | None = None
         self.renewed = self.used = time.monotonic()
+        # The longest lease that a client may be counting on.
+        self.lease_seconds = 0.0
         # Called if another replica takes the sandbox.
         self.on_moved: Callable[[], object] | None = None
         self._observer = observer
@@ -106,7 +109,13 @@ class Session:
         self.tools, self.last_step = guest.info.tools, guest.info.step
         if guest.info.step:
             step = pb.Step(number=guest.info.step, generation=self.record.generation, stream_output=True)
-            run = self._launch(guest, step, self.record.timeout_seconds, resumed=True)
+            timeout = self.record.timeout_seconds
+            if (terms := guest.info.terms) is not None:
+                step.key, step.max_log_chars = terms.key, terms.log_chars
+                # The ceiling may have been lowered since, and the guest may lie.
+                ceiling = self.profile.config.ceilings.timeout_seconds or math.inf
+                timeout = self.profile.timeout(min(terms.timeout_seconds, ceiling))
+            run = self._launch(guest, step, timeout, resumed=True)
             if not guest.info.running:
                 await asyncio.wait([run.task], timeout=10)
 
@@ -158,15 +167,25 @@ class Session:
             asked.number, asked.generation = self.last_step, self.record.generation
             return self._launch(guest, asked, timeout)
 
-    def find_step(self, number: int, generation: int) -> StepRun | None:
-        """Return the latest step if it is the one named; 0 stands for the current one."""
+    def find_step(self, number: int, generation: int, key: int = 0) -> StepRun | None:
+        """Return the latest step if it is the one named; 0 stands for the current one, and for any key."""
         step = self.step
         if step is None or step.generation != (generation or self.record.generation):
             return None
-        return step if number in (0, step.number) else None
+        if number not in (0, step.number):
+            return None
+        if key not in (0, step.key):
+            if step.generation != self.record.generation:
+                raise self._replaced()
+            message = f"Step {step.number} is another client's, and yours has not run. Start the next."
+            raise ServiceError(
+                Reason.STEP_OUT_OF_ORDER, message, last_step=step.number, generation=step.generation, taken=1
+            )
+        return step
 
-    def rejoin(self, number: int, generation: int) -> StepRun | pb.StepResult:
-        if step := self.find_step(number, generation):
+    def rejoin(self, which: pb.Rejoin) -> StepRun | pb.StepResult:
+        number, generation = which.step, which.generation
+        if step := self.find_step(number, generation, which.key):
             return step
         if 0 < generation < self.record.generation:
             return pb.StepResult(step=number, generation=generation, error=outcomes.unknown(replaced=True))
@@ -278,7 +297,9 @@ class Session:
     def _launch(self, guest: Guest, step: pb.Step, timeout: float, *, resumed: bool = False) -> StepRun:
         ceilings = self.profile.config.ceilings
         caps = StepCaps(timeout, ceilings.wall_seconds, ceilings.tool_calls)
-        observer = self._observer.step_started(self.record, step)
+        observer = (self._observer.step_resumed if resumed else self._observer.step_started)(
+            self.record, step
+        )
         self.step = StepRun(guest, step, caps, self.tools, observer, self._step_ended, resumed=resumed)
         return self.step
 

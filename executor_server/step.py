@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from executor_api.limits import DEFAULT_LOG_CHARS, MAX_TEXT_CHARS
+from executor_api.limits import DEFAULT_LOG_CHARS, MAX_OPEN_CALL_BYTES, MAX_TEXT_CHARS
 from executor_api.logs import CappedLog
 from executor_api.v1 import step_pb2 as pb
 
@@ -23,7 +23,8 @@ from .tasks import spawn
 
 MAX_DISPLAYS = 200
 _WOULD_NOT_STOP = Ending(Cause.WOULD_NOT_STOP, "The code would not stop.")
-_GAP = "[Output from around the time when the connection to the sandbox broke may be missing.]\n"
+# Twice what an honest guest sends before it waits for replies.
+_MAX_WAITING_BYTES = 2 * MAX_OPEN_CALL_BYTES
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class StepRun:
     ) -> None:
         self.number = step.number
         self.generation = step.generation
+        self.key = step.key
         self.guest = guest
         self.result: pb.StepResult | None = None
         self._step = step
@@ -65,7 +67,8 @@ class StepRun:
         self._tools = tools
         self._observer = observer
         self._on_end = on_end
-        self._log = CappedLog(step.max_log_chars or DEFAULT_LOG_CHARS)
+        self._log_chars = step.max_log_chars or DEFAULT_LOG_CHARS
+        self._log = CappedLog(self._log_chars)
         self._value: GuestValue | None = None
         self._outbox: Outbox | None = None
         self._waiting: dict[int, Request] = {}
@@ -133,7 +136,7 @@ class StepRun:
 
     async def on_message(self, message: Message) -> bool:
         op = message.header.get("op")
-        if op not in ("output", "tool_call", "display"):
+        if op not in ("output", "tool_call", "display", "log"):
             raise GuestFault("an unknown request")
         if message.count("step") != self.number or self._reply.done():
             return False
@@ -143,9 +146,17 @@ class StepRun:
             if text and self._step.stream_output and self._outbox is not None:
                 await self._outbox.put_text(text, message.flag("stderr"))
             return bool(text)
+        if op == "log":
+            if message.flag("first"):
+                self._log = CappedLog(self._log_chars)
+            self._log.skip(message.count("cut"))
+            self._log.append(message.payload.decode(errors="replace"))
+            return bool(message.payload)
         request_id = message.count("id")
         if request_id in self._waiting or len(self._waiting) >= 2 * MAX_OPEN_REQUESTS:
             raise GuestFault("too many requests at once, or one twice")
+        if sum(len(request.value.payload) for request in self._waiting.values()) > _MAX_WAITING_BYTES:
+            raise GuestFault("too much data in requests at once")
         if op == "display":
             return self._on_display(request_id, message)
         return self._on_tool_call(request_id, message)
@@ -195,10 +206,15 @@ class StepRun:
     def _send(self, *, rejoin: bool) -> None:
         link = self.guest.link
         if rejoin:
-            self._log.append(_GAP)
             self._request_id, self._reply = link.request("rejoin", {"step": self.number})
         else:
-            fields = {"step": self.number, "options": values.options_for_guest(self._step.value_options)}
+            terms = {
+                "key": self.key,
+                "log_chars": self._log_chars,
+                "timeout": float(self._caps.timeout_seconds),
+            }
+            options = values.options_for_guest(self._step.value_options)
+            fields = {"step": self.number, "options": options, "terms": terms}
             self._request_id, self._reply = link.request("run", fields, self._step.code.encode())
         if self._stop is not None:
             self.guest.stop(self._request_id, self._reply, _WOULD_NOT_STOP)

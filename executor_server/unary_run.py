@@ -19,7 +19,7 @@ _DISPLAY_BYTES = 768 * 1024
 async def run(session: Session, asked: pb.Step) -> pb.RunResponse:
     numbered = asked.number != 0
     asked.stream_output = False
-    step = session.find_step(asked.number, asked.generation) if numbered else None
+    step = session.find_step(asked.number, asked.generation, asked.key) if numbered else None
     if step is None:
         step = await session.start_step(asked)
     elif step.running and session.attached is not None:

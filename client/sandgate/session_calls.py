@@ -7,6 +7,7 @@ import functools
 import io
 import os
 import re
+import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from typing import IO, Any, TypeVar
 
@@ -34,6 +35,8 @@ SandboxPath = str | os.PathLike[str]
 
 # If the server is away for longer, the lease ends the session.
 CLOSE_SECONDS = 30.0
+# The server bounds the time of each page, and the sandbox chooses how many there are.
+LIST_SECONDS = 300.0
 
 
 class _Position:
@@ -177,7 +180,7 @@ class SessionCalls:
         )
 
         async def work() -> StepResult:
-            # Run answers a number that is taken with that step's outcome, which may be another client's.
+            # Another client may have run steps meanwhile.
             step.number, step.generation = (await self.refresh()).last_step + 1, self.position.generation
             protocol = StepProtocol(self.id, step, min(check_log_chars(max_output_chars), MAX_LOG_CHARS))
             try:
@@ -319,11 +322,16 @@ class SessionCalls:
                 files_pb2.ListFilesRequest, path=transfers.sandbox_path(path), recursive=recursive
             )
             entries: list[files_pb2.FileEntry] = []
+            deadline = time.monotonic() + LIST_SECONDS
             while True:
                 page = await self._unary("ListFiles", request)
                 entries += page.entries
                 if not (page.next_page_token and page.entries) or len(entries) >= limit:
                     return entries[:limit]
+                if time.monotonic() > deadline:
+                    raise errors.SandboxFileError(
+                        f"The listing took over {LIST_SECONDS:g} s. List a smaller folder."
+                    )
                 request.page_token = page.next_page_token
 
         return await self._in_turn(work)

@@ -6,6 +6,7 @@ that it never started. A call id that was seen is answered from memory, never by
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -73,6 +74,7 @@ class StepProtocol:
         self._reply_bytes = 0
         # A result cannot carry longer logs than the server's cap, so those are gathered from the stream.
         self._log = CappedLog(max_log_chars) if max_log_chars > MAX_LOG_CHARS else None
+        step.key = int.from_bytes(os.urandom(8))
         step.max_log_chars = min(max_log_chars, MAX_LOG_CHARS)
         step.stream_output |= self._log is not None
 
@@ -89,7 +91,7 @@ class StepProtocol:
         self._ever_rejoined = True
         # What was printed between the streams is only in the result.
         self._log = None
-        rejoin = pb.Rejoin(step=self.step.number, generation=self.step.generation)
+        rejoin = pb.Rejoin(step=self.step.number, generation=self.step.generation, key=self.step.key)
         return pb.AttachRequest(session_id=self._session_id, rejoin=rejoin)
 
     def interruption(self) -> pb.AttachRequest:
@@ -124,9 +126,9 @@ class StepProtocol:
         if self._corrections > _MAX_CORRECTIONS:
             raise error
         latest = int(error.metadata["last_step"])
-        if not self._ever_rejoined and latest + 1 != self.step.number:
+        if "taken" in error.metadata or (not self._ever_rejoined and latest + 1 != self.step.number):
             # Another client has run steps in between.
-            self.step.number, self._sent = latest + 1, False
+            self.step.number, self._sent, self._ever_rejoined = latest + 1, False, False
         elif self._ever_rejoined and latest == self.step.number - 1 and not self._seen:
             self._sent = False
         elif not (self._ever_rejoined and latest == self.step.number):

@@ -69,6 +69,9 @@ class _All(Observer):
     def step_started(self, record: SessionRecord, step: Step) -> StepObserver:
         return _AllSteps([observer.step_started(record, step) for observer in self._observers])
 
+    def step_resumed(self, record: SessionRecord, step: Step) -> StepObserver:
+        return _AllSteps([observer.step_resumed(record, step) for observer in self._observers])
+
     def close(self) -> None:
         for observer in self._observers:
             observer.close()

@@ -39,10 +39,11 @@ def _write(event: str, record: SessionRecord, **fields: object) -> None:
 
 
 class _StepLine(StepObserver):
-    def __init__(self, record: SessionRecord, step: Step, log_code: bool) -> None:
+    def __init__(self, record: SessionRecord, step: Step, event: str, code: dict[str, object]) -> None:
         super().__init__(step.traceparent)
         self._record = record
-        self._code = {"code_chars": len(step.code)} | ({"code": step.code} if log_code else {})
+        self._event = event
+        self._code = code
         self._tool_calls = 0
 
     def tool_ended(self, call_id: int, *, failed: bool) -> None:
@@ -50,7 +51,7 @@ class _StepLine(StepObserver):
 
     def step_ended(self, result: StepResult) -> None:
         _write(
-            "step",
+            self._event,
             self._record,
             step=result.step,
             outcome=outcome_of(result),
@@ -88,4 +89,8 @@ class AuditLog(Observer):
         _write("sandbox_lost", record, cause=cause)
 
     def step_started(self, record: SessionRecord, step: Step) -> StepObserver:
-        return _StepLine(record, step, self._log_code)
+        code: dict[str, object] = {"code": step.code} if self._log_code else {}
+        return _StepLine(record, step, "step", {"code_chars": len(step.code), **code})
+
+    def step_resumed(self, record: SessionRecord, step: Step) -> StepObserver:
+        return _StepLine(record, step, "step_resumed", {})

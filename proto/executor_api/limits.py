@@ -10,6 +10,8 @@ MAX_FILE_BYTES = 1024 * MIB
 
 # Large enough for full throughput, small enough that no message nears gRPC's default of 4 MiB.
 CHUNK_BYTES = MIB
+# The server holds a tool call until it is answered, so a guest with this much open sends no more.
+MAX_OPEN_CALL_BYTES = 4 * MIB
 
 # At four bytes a character, logs, text and an inline value together still fit one message.
 MAX_LOG_CHARS = 500_000

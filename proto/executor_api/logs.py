@@ -30,10 +30,16 @@ class CappedLog:
             self._tail_size -= size
             self._dropped += size
 
-    def __str__(self) -> str:
-        head, tail = "".join(self._head), "".join(self._tail)
+    def skip(self, count: int) -> None:
+        """Count characters that another log has cut already."""
+        self._dropped += count
+
+    def parts(self) -> tuple[str, int, str]:
+        """The head, how many characters were cut after it, and the tail."""
+        tail = "".join(self._tail)
         excess = max(0, len(tail) - self._tail_limit)
-        cut = self._dropped + excess
-        if not cut:
-            return head + tail
-        return f"{head}\n[... {cut:,} characters of output were cut here ...]\n{tail[excess:]}"
+        return "".join(self._head), self._dropped + excess, tail[excess:]
+
+    def __str__(self) -> str:
+        head, cut, tail = self.parts()
+        return f"{head}\n[... {cut:,} characters of output were cut here ...]\n{tail}" if cut else head + tail

@@ -119,6 +119,7 @@ class Guest:
             state = {
                 "tools": self.steps.tools.host_names(),
                 "step": self._step.header["step"] if self._step else 0,
+                "terms": self._step.header.get("terms") if self._step else None,
                 "running": running,
             }
             self.driver.send(pack({"re": header["id"], **self.environment.describe(), **state}))
@@ -129,7 +130,7 @@ class Guest:
             if job is None or job.header["step"] != header["step"]:
                 raise RequestError("unknown_step", f"Step {header['step']} is not the sandbox's latest.")
             job.id, job.epoch = header["id"], self.link.epoch
-            self.output.send_backlog()
+            self.output.catch_up(header["step"])
             self.link.rejoin()
             if self._outcome is not None:
                 self._reply(job, *self._outcome)

@@ -7,6 +7,7 @@ from _thread import RLock, allocate_lock
 from itertools import count
 
 from executor_api.framing import pack
+from executor_api.limits import MAX_OPEN_CALL_BYTES
 
 from .errors import StepEnded
 from .slots import Slots
@@ -111,6 +112,8 @@ class Link:
     def _admit(self) -> None:
         while self._waiting and self.joined and len(self._open) < MAX_OPEN_CALLS:
             number = next(iter(self._waiting))
+            if self._open and sum(len(call.frame) for call in self._open.values()) > MAX_OPEN_CALL_BYTES:
+                return
             call = self._open[number] = self._waiting.pop(number)
             self._driver.send(call.frame)
 

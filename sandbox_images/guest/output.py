@@ -10,6 +10,7 @@ from time import monotonic
 
 from executor_api.framing import pack
 from executor_api.limits import CHUNK_BYTES
+from executor_api.logs import CappedLog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,16 +42,20 @@ class Output:
         self._size = 0
         self._unfinished = {1: b"", 2: b""}
         self._backlog: list[bytes] = []
+        # The server keeps the same, and loses it if it restarts.
+        self._log = CappedLog(0)
+        self._logged_step = 0
         self._mid_line = False
         self._credit = 0.0
         self._credited_at = 0.0
 
-    def begin(self, step: int) -> None:
+    def begin(self, step: int, log_chars: int) -> None:
         self._driver.collect_output()
         with self._lock:
-            self._pieces, self._size, self._backlog = [], 0, []
+            self._pieces, self._size, self._backlog, self._log = [], 0, [], CappedLog(log_chars)
             self._unfinished = {1: b"", 2: b""}
-            self._step, self._credit, self._mid_line = step, _BURST_LINES, False
+            self._step = self._logged_step = step
+            self._credit, self._mid_line = _BURST_LINES, False
         self.attach()
 
     def attach(self) -> None:
@@ -132,6 +137,7 @@ class Output:
             self._unfinished[fd] = piece[used:]
             if not text:
                 continue
+            self._log.append(text)
             frame = pack({"op": "output", "step": self._step, "stderr": fd == 2}, text.encode())
             if self._link.joined:
                 self._driver.send(frame)
@@ -140,10 +146,18 @@ class Output:
                 while sum(map(len, self._backlog)) > _BACKLOG_BYTES:
                     del self._backlog[0]
 
-    def send_backlog(self) -> None:
+    def catch_up(self, step: int) -> None:
+        """Send a server that rejoins the output that waited for it, and then the step's whole log."""
+        if step != self._logged_step:
+            return
         backlog, self._backlog = self._backlog, []
         for frame in backlog:
             self._driver.send(frame)
+        head, cut, tail = self._log.parts()
+        for first, skipped, text in ((True, 0, head), (False, cut, tail)):
+            # Half of the longest log fits a frame.
+            header = {"op": "log", "step": step, "first": first, "cut": skipped}
+            self._driver.send(pack(header, text.encode()))
 
 
 class _Stream:

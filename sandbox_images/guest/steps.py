@@ -75,7 +75,7 @@ class Steps:
         guest, number = self._guest, job.header["step"]
         self.options, self.answer = job.header.get("options") or {}, None
         guest.driver.begin_step(job)
-        guest.output.begin(number)
+        guest.output.begin(number, job.header.get("terms", {}).get("log_chars", 0))
         guest.link.step = number
         try:
             outcome = self._attempt(job)

@@ -44,6 +44,14 @@ def test_a_message_that_is_lost_with_its_connection(relay, session, lost):
     assert (calls, relay.cuts) == (["<call>"], 1)
 
 
+def test_a_lost_step_does_not_get_the_result_of_another_clients(server, relay, session):
+    with Client(server.address) as other, other.attach(session.id) as shared:
+        shared.run("'theirs'")
+    relay.cut_at(b"<step>")
+    assert session.run("runs += 1  # <step>\nruns").value == 1
+    assert relay.cuts == 1
+
+
 def test_cuts_between_steps_and_in_a_tool(relay, session):
     session.send_tools({"cut": relay.cut})
     for n in range(1, 4):

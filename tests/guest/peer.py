@@ -39,6 +39,7 @@ class Peer:
         self.tools = {}
         self.displays = []
         self.output = []
+        self.log = []
         self.requests = []
         self._replies = {}
         self._ids = itertools.count(1)
@@ -128,6 +129,8 @@ class Peer:
             self._replies[header["re"]] = header, payload
         elif header["op"] == "output":
             self.output.append((header["stderr"], payload.decode()))
+        elif header["op"] == "log":
+            self.log.append((header["cut"], payload.decode()))
         elif header["op"] == "display":
             self.displays.append((header["mime_type"], self.pull(header["data"], payload)))
             self.write(framing.pack({"re": header["id"]}))

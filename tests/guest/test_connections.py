@@ -77,6 +77,14 @@ def test_finished_step_is_rejoined_and_not_run_again(peer):
     assert result["final"] and result["value"] == bytes(2_000_000) and peer.get("runs") == 1
 
 
+def test_a_rejoin_gets_the_terms_and_the_log(peer):
+    peer.step, terms = 7, {"log_chars": 4, "more": 1}
+    peer.reply_to(peer.send("run", b"print('abcdef')", step=7, terms=terms))
+    assert reconnect(peer)["terms"] == terms
+    peer.finish(peer.send("rejoin", step=7))
+    assert peer.log == [(0, "ab"), (3, "f\n")]
+
+
 def test_rejoined_step_can_be_interrupted(peer):
     peer.start("print(1)\nwhile True: pass")
     peer.read_until(lambda: peer.output)

@@ -83,9 +83,24 @@ def test_a_step_caught_in_the_middle_reports_its_outcome_and_runs_once(host, how
     with SandboxExecutor("docker", on_output=on_output, **server.red) as executor:
         executor.send_tools({"twice": lambda n: 2 * n})
         executor("import time\nruns = 0")
-        assert executor("runs += 1\nprint('running')\ntime.sleep(3)\ntwice(runs)").output == 2
+        result = executor("runs += 1\nprint('running')\ntime.sleep(3)\nprint('on')\ntwice(runs)")
+        assert (result.output, result.logs) == (2, "running\non\n")
         restarting.join()
         assert executor("runs").output == 1
+
+
+def test_a_step_keeps_its_own_limits_through_a_restart(host):
+    server = host()
+    with Client(**server.red) as client, client.create_session("docker", timeout=0.5) as session:
+        session.send_tools({"crash": lambda: restart(server, signal.SIGKILL)})
+        code = "print('a' * 10 + '.' * 100)\ncrash()\ntime.sleep(1)\nprint('z' * 9)"
+        result = session.run(code, timeout=60, max_output_chars=20)
+        assert result.error is None
+        assert result.logs == "aaaaaaaaaa\n[... 101 characters of output were cut here ...]\nzzzzzzzzz\n"
+        # The next server cannot tell whether that step's end was logged, and must not count it again.
+        restart(server, signal.SIGKILL)
+        session.refresh()
+        assert '"event": "step_resumed"' in server.log and '"event": "step",' not in server.log
 
 
 def test_a_tool_caught_in_the_middle_is_not_run_again(host):

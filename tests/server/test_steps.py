@@ -133,6 +133,13 @@ def test_a_step_outlives_its_stream(wire, session):
     assert wire.attach(session).send(rejoin=pb.Rejoin(step=1)).until("result").text == "7"
 
 
+def test_a_number_with_another_key_is_refused(wire, session):
+    assert wire.run(session, "1", number=1, key=5).text == wire.run(session, "2", number=1, key=5).text == "1"
+    with refused("STEP_OUT_OF_ORDER", "another client's") as refusal:
+        wire.run(session, "2", number=1, key=6)
+    assert "taken" in refusal.details.metadata
+
+
 def test_rejoining_a_step_that_never_started_says_so(wire, session):
     with refused("STEP_OUT_OF_ORDER") as status:
         wire.attach(session).send(rejoin=pb.Rejoin(step=1)).until("result")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import posixpath
+import time
 import uuid
 from collections.abc import Collection
 from pathlib import Path, PureWindowsPath
@@ -25,6 +26,8 @@ MAX_FILES = 10_000
 MAX_DEPTH = 32
 # For all that one executor has collected, so that many steps cannot fill the host's disk either.
 MAX_BYTES = 4096 * MIB
+# For one step's files, since the sandbox chooses how many there are and how slowly each comes.
+COLLECT_SECONDS = 600.0
 
 _Stamp = tuple[int, int]
 
@@ -70,9 +73,15 @@ class OutputFiles:
             [] if whole else [f"the workspace has over {MAX_FILES:,} entries, and the rest were not read"]
         )
         self._known = {path: stamp for path, stamp in self._known.items() if path in listing}
+        deadline = time.monotonic() + COLLECT_SECONDS
         for path, stamp in listing.items():
             if self._known.get(path) == stamp or _is_private(path):
                 continue
+            if time.monotonic() > deadline:
+                return [
+                    f"copying took over {COLLECT_SECONDS:g} s, and goes on after the next step",
+                    *problems,
+                ]
             try:
                 self._fetch(session, path, inputs)
             except ServerUnavailableError:

@@ -271,6 +271,8 @@ class ExecutorServiceServicer(object):
         FAILED_PRECONDITION  STEP_OUT_OF_ORDER    Not the next step, or in a Rejoin not the latest. The
         metadata key "last_step" has the latest. If that is
         below the number rejoined, the step never started.
+        Nor did it if the metadata has "taken": a step with
+        another key has that number.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

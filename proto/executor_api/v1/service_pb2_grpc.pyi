@@ -135,6 +135,8 @@ class ExecutorServiceStub:
       FAILED_PRECONDITION  STEP_OUT_OF_ORDER    Not the next step, or in a Rejoin not the latest. The
                                                 metadata key "last_step" has the latest. If that is
                                                 below the number rejoined, the step never started.
+                                                Nor did it if the metadata has "taken": a step with
+                                                another key has that number.
     """
 
     Run: grpc.UnaryUnaryMultiCallable[
@@ -311,6 +313,8 @@ class ExecutorServiceAsyncStub:
       FAILED_PRECONDITION  STEP_OUT_OF_ORDER    Not the next step, or in a Rejoin not the latest. The
                                                 metadata key "last_step" has the latest. If that is
                                                 below the number rejoined, the step never started.
+                                                Nor did it if the metadata has "taken": a step with
+                                                another key has that number.
     """
 
     Run: grpc.aio.UnaryUnaryMultiCallable[
@@ -507,6 +511,8 @@ class ExecutorServiceServicer(metaclass=abc.ABCMeta):
           FAILED_PRECONDITION  STEP_OUT_OF_ORDER    Not the next step, or in a Rejoin not the latest. The
                                                     metadata key "last_step" has the latest. If that is
                                                     below the number rejoined, the step never started.
+                                                    Nor did it if the metadata has "taken": a step with
+                                                    another key has that number.
         """
 
     @abc.abstractmethod

@@ -78,6 +78,7 @@ class Step(google.protobuf.message.Message):
     STREAM_OUTPUT_FIELD_NUMBER: builtins.int
     VALUE_OPTIONS_FIELD_NUMBER: builtins.int
     TRACEPARENT_FIELD_NUMBER: builtins.int
+    KEY_FIELD_NUMBER: builtins.int
     code: builtins.str
     """Python source, at most 1 MiB of UTF-8."""
     number: builtins.int
@@ -95,6 +96,10 @@ class Step(google.protobuf.message.Message):
     """Send Output messages as the code prints."""
     traceparent: builtins.str
     """The W3C trace context of the caller's span. A stream outlives a step, so metadata cannot carry it."""
+    key: builtins.int
+    """A random number that tells this step from one that another client gave the same `number`.
+    A client that never shares its session can leave it 0.
+    """
     @property
     def value_options(self) -> executor_api.v1.value_pb2.ValueOptions:
         """How the result and the arguments of tool calls are encoded."""
@@ -110,9 +115,10 @@ class Step(google.protobuf.message.Message):
         stream_output: builtins.bool = ...,
         value_options: executor_api.v1.value_pb2.ValueOptions | None = ...,
         traceparent: builtins.str = ...,
+        key: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "timeout_seconds", b"timeout_seconds", "value_options", b"value_options"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "code", b"code", "generation", b"generation", "max_log_chars", b"max_log_chars", "number", b"number", "stream_output", b"stream_output", "timeout_seconds", b"timeout_seconds", "traceparent", b"traceparent", "value_options", b"value_options"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_timeout_seconds", b"_timeout_seconds", "code", b"code", "generation", b"generation", "key", b"key", "max_log_chars", b"max_log_chars", "number", b"number", "stream_output", b"stream_output", "timeout_seconds", b"timeout_seconds", "traceparent", b"traceparent", "value_options", b"value_options"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_timeout_seconds", b"_timeout_seconds"]) -> typing.Literal["timeout_seconds"] | None: ...
 
 global___Step = Step
@@ -128,17 +134,21 @@ class Rejoin(google.protobuf.message.Message):
 
     STEP_FIELD_NUMBER: builtins.int
     GENERATION_FIELD_NUMBER: builtins.int
+    KEY_FIELD_NUMBER: builtins.int
     step: builtins.int
     """The step's number."""
     generation: builtins.int
     """Its generation."""
+    key: builtins.int
+    """Its key; 0 takes the step whoever started it."""
     def __init__(
         self,
         *,
         step: builtins.int = ...,
         generation: builtins.int = ...,
+        key: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["generation", b"generation", "step", b"step"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["generation", b"generation", "key", b"key", "step", b"step"]) -> None: ...
 
 global___Rejoin = Rejoin
 
