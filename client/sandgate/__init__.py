@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from executor_api.codec import Record, StandIn
 
     from .agent.code_agent import CodeAgent
+    from .agent.console import guard_console
     from .async_client import AsyncClient, AsyncSession
     from .attachment import Stop
     from .client import Client, Session
@@ -46,6 +47,7 @@ _HOMES = {
     "Stop": ".attachment",
     "Tls": ".endpoint",
     "ToolSource": ".tools",
+    "guard_console": ".agent.console",
 }
 
 __all__ = [
@@ -66,6 +68,7 @@ __all__ = [
     "Stop",
     "Tls",
     "ToolSource",
+    "guard_console",
 ]
 
 

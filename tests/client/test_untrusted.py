@@ -2,17 +2,18 @@
 
 import io
 import struct
+import time
 import zlib
 
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from executor_api.codec import StandIn, encode
 from executor_api.v1 import step_pb2 as pb
 from executor_api.v1.value_pb2 import Chunk, Chunked, Value
 from sandgate import Display, SandboxExecutor, StepResult, errors, wire
 from sandgate.executor import output_files
-from sandgate.executor.outcome import read_images
+from sandgate.executor.images import read_images
 from sandgate.step import MAX_DISPLAYS, Called, Ended, StepProtocol
 from sandgate.tools import read_arguments
 
@@ -37,9 +38,25 @@ def test_outputs_stop_at_their_cap(server, tmp_path, monkeypatch):
     assert logs[:3] == [""] * 3 and "'c'" in logs[3]
 
 
-def saved(format):
+def test_outputs_that_take_too_long_wait_for_the_next_step(server, tmp_path, monkeypatch):
+    with SandboxExecutor("process", server=server.address, output_dir=tmp_path) as executor:
+        with monkeypatch.context() as patch:
+            patch.setattr(output_files, "COLLECT_SECONDS", -1)
+            assert "goes on after the next step" in executor("open('a', 'w').close()").logs
+        assert not (tmp_path / "a").exists()
+        assert executor("1").logs == "" and (tmp_path / "a").exists()
+
+
+def test_large_calls_from_many_threads_wait_their_turn(server):
+    with SandboxExecutor("process", server=server.address) as executor:
+        executor.send_tools({"size": lambda data: time.sleep(0.02) or len(data)})
+        code = "import concurrent.futures as c\nsum(c.ThreadPoolExecutor(30).map(size, [bytes(10**6)] * 30))"
+        assert executor(code).output == 30 * 10**6
+
+
+def saved(format, **options):
     file = io.BytesIO()
-    Image.new("RGB", (4, 3)).save(file, format)
+    Image.new("RGB", (4, 3)).save(file, format, **options)
     return file.getvalue()
 
 
@@ -52,6 +69,24 @@ def test_only_sound_images_of_a_fair_size_are_opened(recwarn):
     images, left_out = read_images(StepResult(displays=tuple(shown)))
     assert ([image.size for image in images], left_out) == ([(4, 3)] * 2, 4)
     assert not recwarn.list
+
+
+def test_an_images_metadata_is_not_inflated():
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("small", "kept")
+    notes.add_text("zipped", "x" * 1_000_000, zip=True)
+    notes.add_itxt("international", "x" * 1_000_000, zip=True)
+    png = saved("PNG", pnginfo=notes, icc_profile=bytes(1_000_000))
+    (image,), _ = read_images(StepResult(displays=(Display("image/png", png),)))
+    assert (image.size, image.info, image.text) == ((4, 3), {"small": "kept"}, {"small": "kept"})
+
+
+def test_a_jpeg_of_endless_scans_is_left_out():
+    jpeg = saved("JPEG", progressive=True)
+    scan = jpeg[jpeg.rindex(b"\xff\xda") : -2]
+    shown = [Display("image/jpeg", jpeg[:-2] + scan * count + jpeg[-2:]) for count in (1, 200)]
+    images, left_out = read_images(StepResult(displays=tuple(shown)))
+    assert (len(images), left_out) == (1, 1)
 
 
 @pytest.mark.parametrize("arguments", [[1], {1: 2}, {"*": "abc"}, {"a": [{"b": StandIn("Box", "box")}]}])

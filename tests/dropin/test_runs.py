@@ -1,11 +1,13 @@
 """Faults, interrupts, pictures and the ways to drive a run."""
 
+import io
 import signal
 
 import pytest
 import smolagents
 from PIL import Image
-from smolagents import ActionStep, AgentError, FinalAnswerStep, TaskStep, Timing
+from rich.console import Console
+from smolagents import ActionStep, AgentError, AgentLogger, FinalAnswerStep, TaskStep, Timing
 
 from executor_server.tokens import TokenFile
 from sandgate import Client, errors
@@ -131,3 +133,14 @@ def test_a_managers_code_cannot_pass_a_host_file_off_as_an_upload(build, tmp_pat
     member = build("import os\nfinal_answer(os.path.exists('uploads'))")
     functions = {"additional_functions": {"ask": member.run}}
     assert build(f"final_answer(ask({task!r}, images={paths}))", executor_kwargs=functions).run("go") is False
+
+
+def test_control_codes_do_not_reach_the_console(build):
+    text = "a\x1b]52;c;x\x07\x9b2J"
+    screen = io.StringIO()
+    logger = AgentLogger(console=Console(file=screen, color_system=None, width=200))
+    agent = build(f"text = {text!r}\nprint(text)\ntext", "final_answer(text)", logger=logger)
+    assert agent.run("go") == text
+    shown = screen.getvalue()
+    assert "Out: a\\x1b]52" in shown and "Final answer: a\\x1b]52" in shown
+    assert not {"\x1b", "\x07", "\x9b"} & set(shown)

@@ -2,8 +2,10 @@
 
 import io
 import json
+import os
 import resource
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -11,8 +13,8 @@ import pytest
 from PIL import Image
 
 from executor_api.codec import StandIn
-from sandgate import Client, SandboxExecutor, SandgateError, StepFailedError
-from tests.services import ServerProcess
+from sandgate import Client, SandboxExecutor, SandgateError, StepFailedError, session_calls
+from tests.services import ROOT, ServerProcess
 
 pytestmark = pytest.mark.timeout(120)
 
@@ -46,7 +48,9 @@ def server(tmp_path_factory):
 def rogue(server):
     with SandboxExecutor("rogue", server=server.address) as executor:
         executor.calls = []
-        executor.send_tools({"tool": lambda *arguments: executor.calls.append(arguments)})
+        executor.send_tools(
+            {"tool": lambda *arguments: executor.calls.append(arguments), "slow": lambda: time.sleep(1)}
+        )
         yield executor
         assert executor("result(7)").output == 7
     assert server.bystander.run("x").value == 1
@@ -75,6 +79,8 @@ BREACHES = {
     "an unregistered tool": "ask('tool_call', 'arguments', {}, name='__import__')",
     "one call id twice": "for _ in range(2): send({'op': 'display', 'id': 1, 'step': step, "
     "'data': {'json': 0, 'binary': 9 << 20, 'slot': 1}})",
+    "large calls that do not wait": "for id in range(40): send({'op': 'tool_call', 'id': id, 'step': step, "
+    "'name': 'slow', 'arguments': {'json': 2, 'binary': 1_000_000}}, b'{}' + bytes(1_000_000))",
     "a tunnel that it was not given": "send({'op': 'net_open', 'id': 1})",
     "endless stray replies": "while True: send({'re': 0})",
     "endless output of other steps": "while True: send({'op': 'output', 'step': step + 1}, b'x')",
@@ -103,6 +109,49 @@ def test_a_guest_that_never_answers_is_ended_at_the_timeout(server, code):
         result = session.run(ignore + code, on_output=len)
         assert (result.error.kind, result.error.sandbox_replaced) == ("timeout", True)
         assert len(result.logs) < 51_000
+
+
+def test_a_transfer_that_drips_costs_the_sandbox(serve):
+    paths = [str(Path(__file__).with_name("quick_pace")), str(ROOT), os.environ["PYTHONPATH"]]
+    server = serve(CONFIG, env={"PYTHONPATH": os.pathsep.join(paths)})
+    drip = (
+        "import time\n"
+        "def drip(header):\n"
+        "    time.sleep(0.2)\n"
+        "    send({'re': header['id'], 'size': 100 << 20}, bytes(1 << 20))\n"
+        "answers.update(fetch=drip, read_file=drip, write_file=drip)\n"
+    )
+    with Client(server.address) as client, client.create_session("rogue") as session:
+        error = session.run(
+            drip + "send({'re': request, 'value': {'json': 100 << 20, 'binary': 0, 'slot': 1}})"
+        ).error
+        assert error.sandbox_replaced and "too slow" in error.message
+        for transfer in (lambda: session.read_file("a"), lambda: session.write_file("a", bytes(100 << 20))):
+            session.run(drip + "result(None)")
+            with pytest.raises(SandgateError, match="too slow"):
+                transfer()
+
+
+def test_an_endless_listing_is_given_up(server, monkeypatch):
+    monkeypatch.setattr(session_calls, "LIST_SECONDS", 0.2)
+    page = "{'re': header['id'], 'entries': [['a', 'file', 0, 0]], 'more': True}"
+    with Client(server.address) as client, client.create_session("rogue") as session:
+        session.run(f"answers['list_files'] = lambda header: send({page})\nresult(None)")
+        with pytest.raises(SandgateError, match="listing took over"):
+            session.list_files()
+
+
+def test_control_codes_reach_no_log_or_error(rogue):
+    streamed = []
+    rogue.on_output = streamed.append
+    with pytest.raises(StepFailedError) as caught:
+        rogue(
+            "text = '\\x1b[31mred\\x1b]52;c;x\\x07\\x9b2J\\r\\n'\n"
+            "send({'op': 'output', 'step': step}, text.encode())\n"
+            "send({'re': request, 'failure': {'kind': 'exception', 'message': text}})"
+        )
+    seen = {str(caught.value), caught.value.logs, rogue.state["_print_outputs"], "".join(streamed)}
+    assert seen == {"red\\x1b]52;c;x\\x07\\x9b2J\r\n"}
 
 
 def test_endless_tool_calls_meet_the_cap(rogue):

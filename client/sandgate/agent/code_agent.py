@@ -23,6 +23,7 @@ from ..executor.sandbox_executor import SandboxExecutor
 from ..executor.toolbox import OwnTools
 from ..turns import in_a_turn
 from . import loading, saving
+from .console import guard_console
 from .options import OPEN_BY_DEFAULT, Translation
 from .uploads import find_uploads
 
@@ -100,6 +101,8 @@ class CodeAgent(smolagents.CodeAgent):
     def _take_up_sandbox(self) -> None:
         if (sandbox := self._sandbox) is not None:
             sandbox.confine(self.managed_agents)
+            for agent in self._team():
+                guard_console(agent.logger.console)
             self.memory.system_prompt = SystemPromptStep(system_prompt=self.system_prompt)
 
     def create_python_executor(self) -> PythonExecutor:

@@ -10,25 +10,13 @@ import unicodedata
 from collections.abc import Sequence
 from typing import TextIO
 
-# C0 but for tab and newline, DEL, C1, and the marks that reorder a line. Safety rests on this alone,
-# and it looks at single characters, so it cannot matter where a chunk ends.
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-# Colours and cursor movements are common, and would be clutter if they were spelled out.
-_STYLING = re.compile(r"\x1b\[[0-?]{0,64}[@-~]")
+from ..control_codes import harmless, spelled
+
 _UNFINISHED = re.compile(r"(?:\x1b(?:\[[0-?]{0,64})?|\r)\Z")
 
 
-def _spelled(character: str) -> str:
-    return character.encode("unicode_escape").decode()
-
-
-def harmless(text: str) -> str:
-    text = _STYLING.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
-    return _CONTROL.sub(lambda found: _spelled(found[0]), text)
-
-
 def one_line(text: str) -> str:
-    return "".join(c if c.isprintable() else _spelled(c) for c in text)
+    return "".join(c if c.isprintable() else spelled(c) for c in text)
 
 
 class Stream:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,12 +11,7 @@ from smolagents.utils import AgentExecutionError
 
 from ..attachment import Stop
 from ..errors import SandgateError
-from ..results import Display, StepError, StepResult
-
-# Pillow's other readers are less hardened, and its EPS reader runs Ghostscript.
-_FORMATS = {"image/png": "PNG", "image/jpeg": "JPEG", "image/gif": "GIF", "image/webp": "WEBP"}
-# For all of a step's images. A few kilobytes of PNG can stand for gigabytes of pixels.
-MAX_PIXELS = 80_000_000
+from ..results import Display, StepError
 
 
 @dataclass
@@ -51,31 +45,3 @@ class StepFailedError(SandgateError, AgentExecutionError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.error, self.logs, self.images)
-
-
-def read_images(result: StepResult) -> tuple[list[Image.Image], int]:
-    """The pictures among a step's displays, and how many displays were left out."""
-    images: list[Image.Image] = []
-    left_out, pixels = result.displays_left_out, MAX_PIXELS
-    for display in result.displays:
-        if display.mime_type not in _FORMATS:
-            continue
-        try:
-            image = _open(display)
-            if image.width * image.height > pixels:
-                left_out += 1
-                continue
-            pixels -= image.width * image.height
-            image.load()
-            images.append(image)
-        except Exception:  # Pillow raises many types for a malformed file.
-            left_out += 1
-    return images, left_out
-
-
-def _open(display: Display) -> Image.Image:
-    # Image.open would warn on stderr about a size that is then refused anyway.
-    name = _FORMATS[display.mime_type]
-    if name not in Image.OPEN:
-        Image.init()
-    return Image.OPEN[name][0](io.BytesIO(display.data), "")

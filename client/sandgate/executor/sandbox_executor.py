@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from executor_api.limits import DEFAULT_LOG_CHARS
 from ..arguments import check_code, check_log_chars, check_seconds, names
 from ..attachment import Stop
 from ..client import Session
+from ..control_codes import defused
 from ..endpoint import Tls
 from ..errors import (
     ClosedError,
@@ -31,10 +33,11 @@ from ..transfers import FileData, sandbox_path
 from ..turns import Turns
 from ..waiting import Blocking, finish
 from .contents import LOSS, Contents, with_note
+from .images import read_images
 from .input_files import Files, name_files
 from .instructions import describe_sandbox
 from .managed import Dependent, Dependents
-from .outcome import SandboxOutput, StepFailedError, Watch, read_images
+from .outcome import SandboxOutput, StepFailedError, Watch
 from .output_files import prepare_folder
 from .recipe import Recipe
 from .release import Claim
@@ -314,11 +317,12 @@ class SandboxExecutor(PythonExecutor):
             message = f"This code did not run. {LOSS} {contents.kept()} Make again what you need."
             return StepResult(error=StepError("sandbox_lost", message, sandbox_replaced=True))
         contents.before_step(session)
+        on_output = self.on_output
         try:
             result = session.run(
                 code,
                 timeout=self._recipe.timeout,
-                on_output=self.on_output,
+                on_output=None if on_output is None else lambda text: on_output(defused(text)),
                 max_output_chars=self.max_output_chars,
                 stop=self._stop,
             )
@@ -332,14 +336,16 @@ class SandboxExecutor(PythonExecutor):
     def _report(self, result: StepResult, watch: Watch) -> SandboxOutput:
         images, left_out = read_images(result)
         watch.images += images
-        logs = result.logs
+        # smolagents prints logs and errors as they are.
+        logs = defused(result.logs)
         if left_out:
             logs = with_note(
                 logs, f"{left_out} of the things shown were left out: too many, too large or unreadable."
             )
         self.state["_print_outputs"] = logs
         if result.error is not None:
-            raise StepFailedError(result.error, logs, images)
+            error = dataclasses.replace(result.error, message=defused(result.error.message))
+            raise StepFailedError(error, logs, images)
         return SandboxOutput(result.value, logs, result.is_final_answer, images, result.displays)
 
     def interrupt(self, watch: Watch | None = None) -> None:
