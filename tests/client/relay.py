@@ -1,4 +1,4 @@
-"""A TCP relay on loopback that a test can cut or stall."""
+"""A relay, on loopback or a Unix socket, that a test can cut or stall."""
 
 import contextlib
 import socket
@@ -14,12 +14,18 @@ def hang_up(*sockets):
 
 
 class Relay:
-    def __init__(self, address):
-        host, port = address.rsplit(":", 1)
-        self.target = (host, int(port))
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
-        self.sockets = []
+    """`address` is HOST:PORT or unix://PATH. With `path` it listens there, and not on loopback."""
+
+    def __init__(self, address, path=None):
+        host, _, port = address.removeprefix("tcp://").rpartition(":")
+        self.target = address.removeprefix("unix://") if address.startswith("unix://") else (host, int(port))
+        if path:
+            self.listener = socket.create_server(str(path), family=socket.AF_UNIX)
+            self.address = f"unix://{path}"
+        else:
+            self.listener = socket.create_server(("127.0.0.1", 0))
+            self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
+        self.sockets = set()
         self.trigger = None
         self.cuts = 0
         self.stalled_until = 0
@@ -32,16 +38,27 @@ class Relay:
     def stall(self, seconds):
         self.stalled_until = time.monotonic() + seconds
 
+    def dial(self):
+        if isinstance(self.target, tuple):
+            return socket.create_connection(self.target)
+        with socket.socket(socket.AF_UNIX) as far:
+            far.connect(self.target)
+            return far.dup()
+
     def accept(self):
         with contextlib.suppress(OSError):
             while True:
                 near, _ = self.listener.accept()
                 try:
-                    far = socket.create_connection(self.target)
+                    far = self.dial()
                 except OSError:
                     near.close()
                     continue
-                self.sockets += [near, far]
+                for each in (near, far):
+                    if each.family != socket.AF_UNIX:
+                        # Or each small message would wait 40 ms for the last one's acknowledgement.
+                        each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self.sockets.update((near, far))
                 for pair in ((near, far), (far, near)):
                     threading.Thread(target=self.pump, args=pair, daemon=True).start()
 
@@ -55,11 +72,11 @@ class Relay:
                 time.sleep(max(0, self.stalled_until - time.monotonic()))
                 sink.sendall(data)
         hang_up(source, sink)
+        self.sockets.discard(sink)
 
     def cut(self):
         self.cuts += 1
-        sockets, self.sockets = self.sockets, []
-        hang_up(*sockets)
+        hang_up(*self.sockets.copy())
 
     def close(self):
         with contextlib.suppress(OSError):
