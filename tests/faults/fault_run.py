@@ -8,6 +8,7 @@ The seed fixes the faults and each thread's steps; the operating system still pi
 import argparse
 import contextlib
 import json
+import os
 import random
 import secrets
 import signal
@@ -20,39 +21,59 @@ from pathlib import Path
 
 import psutil
 
+from executor_server.record import SessionRecord
 from sandgate import Client
 from tests.backends.docker import connect
 from tests.client.relay import Relay
-from tests.faults.history import violations
+from tests.faults.history import server_leaks, violations
 from tests.services import ROOT, ServerProcess, eventually
 
 CONFIG = """
 server_id = "{server_id}"
 lifetimes = {{ lease_seconds = 15, shutdown_seconds = 1 }}
-profiles.docker = {{ backend = "docker", pool_size = 1 }}
+profiles.docker = {{ backend = "docker", pool_size = 1, settings = {{ host = "{engine}" }} }}
 profiles.wasm = {{ backend = "wasm" }}
 """
-WEIGHTS = {"kill_sandbox": 30, "cut": 35, "stall": 20, "kill_client": 7, "kill_server": 5, "stop_server": 3}
-# The server's pools of threads and of connections to the engine grow with load, up to a bound.
-SERVER_KEEPS = {"threads": 40, "descriptors": 40}
+# `cut` and `stall` hit the clients' connections to the server; the engine's carry those to the containers.
+WEIGHTS = {
+    "kill_sandbox": 28,
+    "kill_client": 7,
+    "kill_server": 5,
+    "stop_server": 3,
+    "cut": 25,
+    "stall": 12,
+    "cut_engine": 12,
+    "stall_engine": 8,
+}
 
 
 class FaultRun:
-    def __init__(self, folder, seed, workers=3, threads=3):
+    def __init__(self, folder, seed, threads=3):
         self.folder, self.seed, self.threads = folder, seed, threads
         self.chance = random.Random(seed)
         self.engine = connect()
         self.server_id = f"faults-{secrets.token_hex(4)}"
-        self.server = ServerProcess(folder, CONFIG.format(server_id=self.server_id))
+        # A socket's path must be short, and this one is as powerful as the engine's own.
+        self.private = tempfile.TemporaryDirectory(prefix="sandgate-relay-")
+        self.engine_relay = Relay(os.environ["DOCKER_HOST"], Path(self.private.name) / "engine")
+        paths = [str(Path(__file__).with_name("census")), os.environ.get("PYTHONPATH") or str(ROOT)]
+        self.server = ServerProcess(
+            folder,
+            CONFIG.format(server_id=self.server_id, engine=self.engine_relay.address),
+            env={"PYTHONPATH": os.pathsep.join(paths), "FAULT_RUN_CENSUS": str(folder / "census")},
+        )
         self.relay = Relay(self.server.address)
-        self.workers, self.killed, self.born = {}, set(), 0
+        self.workers, self.born = {}, 0
         (folder / "history").touch()
         self.history, self.done = (folder / "history").open("rb"), 0
-        self.descendants, self.injected = set(), Counter()
+        self.descendants = set()
+
+    def begin(self, workers=3):
         with Client(self.server.address) as client:
             for profile in ("docker", "wasm"):
                 client.create_session(profile, progress=False).close()
-        self.baseline = self.server_holdings()
+        eventually(lambda: len(self.containers()) == 1 and not self.children())
+        self.baseline = eventually(self.steady_census)
         for _ in range(workers):
             self.hire()
 
@@ -82,9 +103,19 @@ class FaultRun:
         self.descendants.update(children)
         return children
 
-    def server_holdings(self):
-        process = psutil.Process(self.server.process.pid)
-        return {"threads": process.num_threads(), "descriptors": process.num_fds()}
+    def census(self):
+        path = self.folder / "census"
+        path.unlink(missing_ok=True)
+        self.server.process.send_signal(signal.SIGUSR1)
+        eventually(path.exists)
+        return json.loads(path.read_text())
+
+    def steady_census(self):
+        """Return nothing while the pool's container is starting, whose passing needs would hide a leak."""
+        census = self.census()
+        return "task Guest._keep_connected" in census and census == self.census() and census
+
+    # Each fault returns what the judge must know of it.
 
     def kill_sandbox(self, luck):
         from docker.errors import APIError
@@ -92,27 +123,40 @@ class FaultRun:
         victim = luck.choice(eventually(lambda: [*self.containers(), *self.children()]))
         with contextlib.suppress(APIError, psutil.NoSuchProcess):
             victim.kill() if isinstance(victim, psutil.Process) else self.engine.api.kill(victim["Id"])
+        if isinstance(victim, psutil.Process):
+            return {"profile": "wasm"}
+        return {"profile": "docker", "victim": _session_of(victim)}
 
     def cut(self, luck):
         self.relay.cut()
 
-    def stall(self, luck):
-        self.relay.stall(luck.uniform(0.2, 2))
+    def cut_engine(self, luck):
+        self.engine_relay.cut()
+
+    def stall(self, luck, relay=None):
+        relay = relay or self.relay
+        relay.stall(luck.uniform(0.2, 2))
+        return {"until": relay.stalled_until}
+
+    def stall_engine(self, luck):
+        return self.stall(luck, self.engine_relay)
 
     def kill_client(self, luck):
         name = luck.choice(list(self.workers))
-        self.killed.add(name)
         with self.workers.pop(name) as worker:
             worker.kill()
         self.hire()
+        return {"victim": name}
 
     def kill_server(self, luck, how=signal.SIGKILL):
         self.children()
         self.server.stop(how)
+        spared = [_session_of(one) for one in self.containers() if one["State"] == "running"]
         self.server.start()
+        return {"spared": spared}
 
     def stop_server(self, luck):
-        self.kill_server(luck, signal.SIGTERM)
+        return self.kill_server(luck, signal.SIGTERM)
 
     def steps_done(self):
         self.done += self.history.read().count(b'"output"')
@@ -129,8 +173,10 @@ class FaultRun:
             eventually(lambda: self.steps_done() > done + 2, 180)  # noqa: B023 - called at once
             luck = random.Random(self.chance.random())
             time.sleep(luck.uniform(0, 0.2))
-            getattr(self, kind)(luck)
-            self.injected[kind] += 1
+            fault = {"event": "fault", "kind": kind, "victim": None, "time": time.monotonic()}
+            details = getattr(self, kind)(luck) or {}
+            with (self.folder / "history").open("a") as history:
+                history.write(json.dumps(fault | {"until": time.monotonic()} | details) + "\n")
 
     def finish(self):
         """Return the events and the violations."""
@@ -140,16 +186,14 @@ class FaultRun:
             f"{name} exited with {status}" for name, one in self.workers.items() if (status := one.wait(300))
         ]
         events = [json.loads(line) for line in (self.folder / "history").read_text().splitlines()]
-        found += violations(events, self.killed)
+        found += violations(events)
         self.relay.close()
         with Client(self.server.address) as client:
             self.expect(found, "sessions", lambda: client.list_sessions())
         self.expect(found, "containers beside the pool's", lambda: self.containers()[1:])
         self.expect(found, "the server's children", self.children)
-        for kind, kept in SERVER_KEEPS.items():
-            limit = self.baseline[kind] + kept
-            self.expect(found, f"the server's {kind}", lambda: max(0, self.server_holdings()[kind] - limit))  # noqa: B023
-        self.final = self.server_holdings()
+        self.expect(found, "what the server holds", lambda: server_leaks(self.baseline, self.census()))
+        self.final = self.census()
         if status := self.server.stop():
             found.append(f"the server exited with {status}")
         self.expect(found, "containers", self.containers)
@@ -172,10 +216,17 @@ class FaultRun:
                 worker.kill()
         self.relay.close()
         self.server.stop()
+        self.engine_relay.close()
+        self.private.cleanup()
         for container in self.containers():
             self.engine.api.remove_container(container["Id"], force=True)
         self.engine.close()
         self.history.close()
+
+
+def _session_of(container):
+    note = container["Names"][0].partition(".")[2] if container["Names"] else ""
+    return SessionRecord.from_text(note).session_id if note else None
 
 
 def _runs(process):
@@ -191,16 +242,17 @@ def _is_alarm(line):
 def run(folder, faults, seed):
     """Return a summary, and the violations."""
     with contextlib.closing(FaultRun(folder, seed)) as trial:
+        trial.begin()
         trial.inject(faults)
         events, found = trial.finish()
-    kinds = {event["token"]: event["kind"] for event in events if event["event"] == "begin"}
-    ends = [event for event in events if event["event"] == "end"]
+    begun = {event["token"]: event for event in events if event["event"] == "begin"}
+    calls = [(begun[event["token"]], event) for event in events if event["event"] == "end"]
     summary = {
-        "faults": dict(trial.injected),
-        "calls": dict(Counter(kinds.values())),
-        "steps": dict(Counter(end["outcome"] for end in ends if kinds[end["token"]] == "step")),
-        "longest call in seconds": round(max(end["seconds"] for end in ends), 1),
-        "server, at the start and the end": [trial.baseline, trial.final],
+        "faults": dict(Counter(event["kind"] for event in events if event["event"] == "fault")),
+        "calls": dict(Counter(begin["kind"] for begin in begun.values())),
+        "steps": dict(Counter(end["outcome"] for begin, end in calls if begin["kind"] == "step")),
+        "longest call in seconds": round(max(end["time"] - begin["time"] for begin, end in calls), 1),
+        "what the server's pools gained": dict(Counter(trial.final) - Counter(trial.baseline)),
     }
     return summary, found
 

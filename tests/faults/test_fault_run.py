@@ -1,7 +1,7 @@
 import pytest
 
 from tests.faults import fault_run
-from tests.faults.history import violations
+from tests.faults.history import server_leaks, violations
 
 
 @pytest.mark.timeout(600)
@@ -11,21 +11,23 @@ def test_a_short_run_breaks_no_promise(tmp_path):
     assert set(summary["faults"]) == set(fault_run.WEIGHTS) and summary["steps"]["ok"] > 50
 
 
-def history():
+def step(token="t", time=0, session="s", profile="docker", count=1):
+    """The events of a step that goes well, and takes a second."""
+    logs = f"{token}\n" * 2
     events = {
-        "begin": {"kind": "step", "session": "s", "size": 0, "raced": False},
-        "mark": {"session": "s"},
-        "streamed": {"text": "t\nt\n"},
+        "begin": {"kind": "step", "session": session, "profile": profile, "size": 0, "raced": False},
+        "mark": {"session": session},
+        "streamed": {"text": logs},
         "end": {
             "outcome": "ok",
-            "seconds": 1,
-            "logs": "t\nt\n",
-            "output": ["t", "s", "t", 1, 0],
+            "time": time + 1,
+            "logs": logs,
+            "output": [token, session, token, len(token), 0, count],
             "message": "",
         },
-        "holdings": {"threads": 1, "descriptors": 5},
     }
-    return {name: {"event": name, "worker": "w", "token": "t", **fields} for name, fields in events.items()}
+    common = {"worker": "w", "token": token, "time": time}
+    return {name: {"event": name, **common, **fields} for name, fields in events.items()}
 
 
 @pytest.mark.parametrize(
@@ -35,16 +37,99 @@ def history():
         ("mark", {"session": "other"}, False, "another session"),
         ("streamed", {"text": "u\n"}, False, "was streamed"),
         ("end", {"logs": "u\n"}, False, "has the logs"),
-        ("end", {"output": ["t", "s", "t", 1, 1]}, False, "gave"),
+        ("end", {"logs": ""}, False, "has the logs"),
+        ("end", {"logs": "[Some output may be missing.]\nt\n"}, False, "has the logs"),
+        ("end", {"output": ["t", "s", "t", 1, 1, 1]}, False, "gave"),
         ("end", {"outcome": "untyped"}, False, "ended with untyped"),
         ("end", {"outcome": "interrupted"}, False, "ended with interrupted"),
-        ("end", {"seconds": 999}, False, "took 999"),
+        ("end", {"time": 999}, False, "took 999"),
         ("end", {"token": "u"}, False, "never ended"),
         ("holdings", {"descriptors": 50}, True, "leaked descriptors"),
     ],
 )
 def test_the_judge_notices(event, change, keep_original, complaint):
-    events = history()
-    assert list(violations(events.values(), set())) == []
+    events = step() | {"holdings": {"event": "holdings", "worker": "w", "threads": 1, "descriptors": 5}}
+    assert list(violations(events.values())) == []
     events["extra" if keep_original else event] = events[event] | change
-    assert complaint in " ".join(violations(events.values(), set()))
+    assert complaint in " ".join(violations(events.values()))
+
+
+def fault(kind, time=25, **fields):
+    return {"event": "fault", "kind": kind, "time": time, "until": time, "victim": None, **fields}
+
+
+def kill(victim, profile="docker", **fields):
+    return fault("kill_sandbox", victim=victim, profile=profile, **fields)
+
+
+def loss(outcome, profile, session="s", last_good=20):
+    """A session whose steps go well at 0 and at `last_good` seconds, and whose step at 30 fails."""
+    times = (0, last_good, 30)
+    steps = [step(f"{session}{n}", time, session, profile, n + 1) for n, time in enumerate(times)]
+    steps[-1]["end"] |= {"outcome": outcome}
+    return [event for one in steps for event in one.values()]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "profile", "faults", "explained"),
+    [
+        ("sandbox_lost", "docker", [kill("s")], True),
+        ("sandbox_lost", "docker", [kill("other")], False),
+        ("sandbox_lost", "docker", [kill(None)], False),
+        ("sandbox_lost", "docker", [kill("s", time=10)], False),
+        ("sandbox_lost", "docker", [kill("s", time=40)], False),
+        ("sandbox_lost", "docker", [kill(None, "wasm")], False),
+        ("sandbox_lost", "docker", [fault("cut_engine")], False),
+        ("sandbox_lost", "wasm", [kill(None, "wasm")], True),
+        ("outcome_unknown", "docker", [fault("kill_server", spared=["s"])], False),
+        ("SessionNotFoundError", "wasm", [fault("kill_server", spared=[])], True),
+        ("SessionNotFoundError", "wasm", [fault("cut")], False),
+        ("SessionNotFoundError", "docker", [fault("kill_server", spared=["s"])], False),
+        ("SessionNotFoundError", "docker", [fault("kill_server", spared=[])], False),
+        ("SessionNotFoundError", "docker", [fault("stop_server", spared=[])], False),
+        ("SessionNotFoundError", "docker", [kill("s")], False),
+        ("SessionNotFoundError", "docker", [kill("s"), fault("kill_server", 26, spared=[])], True),
+        ("ServerUnavailableError", "docker", [fault("kill_server", 30, spared=["s"])], False),
+        ("BackendUnavailableError", "docker", [fault("cut_engine", 30)], False),
+    ],
+)
+def test_a_loss_needs_a_fault_that_explains_it(outcome, profile, faults, explained):
+    found = list(violations([*loss(outcome, profile), *faults]))
+    assert ["no fault explains" in line for line in found] == ([] if explained else [True])
+
+
+@pytest.mark.parametrize(
+    ("kind", "spared", "explained"),
+    [("kill_server", [], True), ("kill_server", ["s"], False), ("stop_server", [], False)],
+)
+def test_only_a_killed_server_may_lose_a_container_that_it_was_claiming(kind, spared, explained):
+    events = [*loss("SessionNotFoundError", "docker", last_good=1), fault(kind, 2, spared=spared)]
+    assert bool(list(violations(events))) != explained
+
+
+def test_one_kill_explains_one_loss():
+    events = [*loss("sandbox_lost", "wasm", "a"), *loss("sandbox_lost", "wasm", "b"), kill(None, "wasm")]
+    assert [line.split()[0] for line in violations(events)] == ["b2"]
+
+
+def test_a_sandbox_may_not_be_replaced_in_silence():
+    events = [*step("t", 0).values(), *step("u", 30).values(), kill("s")]
+    assert list(violations(events)) == ["u found the variables of earlier steps gone"]
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        {"descriptor AF_UNIX": 4},
+        {"descriptor pipe": 1},
+        {"descriptor idle connection": 7},
+        {"thread Thread (pump)": 1},
+        {"thread docker": 25},
+        {"task Link._guard": 1},
+    ],
+)
+def test_the_server_may_keep_only_what_it_pools(leak):
+    before = {"descriptor AF_UNIX": 3, "descriptor idle connection": 1, "thread docker": 1}
+    after = before | {"descriptor idle connection": 6, "thread docker": 6}
+    assert server_leaks(before, after) == {}
+    assert server_leaks(before, after | leak) == dict.fromkeys(leak, 1)

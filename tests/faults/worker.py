@@ -24,7 +24,7 @@ print({token!r})
 echo = mark({token!r}, "x" * {size})
 time.sleep({pause})
 print({token!r})
-[{token!r}, owner, echo[:{length}], len(echo), len(ran) - len(set(ran))]
+[{token!r}, owner, echo[:{length}], len(echo), len(ran) - len(set(ran)), len(ran)]
 """
 SIZES = [0] * 8 + [100_000, 2_500_000]
 
@@ -38,27 +38,29 @@ class Worker:
         self.stopping = threading.Event()
 
     def record(self, event, **fields):
-        os.write(self.history, json.dumps({"event": event, "worker": self.name, **fields}).encode() + b"\n")
+        # The monotonic clock is the same in every process.
+        line = {"event": event, "worker": self.name, "time": time.monotonic(), **fields}
+        os.write(self.history, json.dumps(line).encode() + b"\n")
 
     def call(self, kind, work, **fields):
         """Record a call's start and end. `work` gets its token, and returns what to record."""
         with self.token_lock:
             token = next(self.tokens)
         self.record("begin", token=token, kind=kind, **fields)
-        began = time.monotonic()
         try:
             end = {"outcome": "ok", **work(token)}
         except StepFailedError as error:
             end = {"outcome": error.kind, "logs": error.logs, "message": str(error)}
+            end["replaced"] = error.sandbox_replaced
         except SandgateError as error:
             end = {"outcome": type(error).__name__, "message": str(error)}
         except BaseException as error:
             end = {"outcome": "untyped", "message": repr(error)}
-        self.record("end", token=token, seconds=time.monotonic() - began, **end)
+        self.record("end", token=token, **end)
         return end["outcome"]
 
     def session(self, chance):
-        streamed, executors = [], []
+        streamed, executors, profile = [], [], chance.choice(self.profiles)
 
         def mark(token, padding):
             self.record("mark", token=token, session=executors[0].session_id)
@@ -66,10 +68,10 @@ class Worker:
 
         def start(token):
             options = {"server": self.address, "on_output": streamed.append, "progress": False, "timeout": 30}
-            executors.append(SandboxExecutor(chance.choice(self.profiles), **options))
+            executors.append(SandboxExecutor(profile, **options))
             executors[0].send_tools({"mark": mark})
             executors[0].send_variables({"owner": executors[0].session_id})
-            return {}
+            return {"session": executors[0].session_id}
 
         def step(token, size, pause, interrupt_after):
             code = STEP.format(token=token, size=size, pause=pause, length=len(token))
@@ -85,7 +87,7 @@ class Worker:
                     timer.join()
                 self.record("streamed", token=token, text="".join(streamed))
 
-        outcome = self.call("start", start)
+        outcome = self.call("start", start, profile=profile)
         for _ in range(chance.randint(5, 60)):
             if outcome[0].isupper() or self.stopping.is_set():
                 break
@@ -96,6 +98,7 @@ class Worker:
                 "step",
                 lambda token: step(token, size, pause, after),  # noqa: B023 - called at once
                 session=executors[0].session_id,
+                profile=profile,
                 size=size,
                 raced=after is not None,
             )
