@@ -29,17 +29,31 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONP
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--backend", action="append", choices=list(BACKENDS), help="test this backend; can repeat"
+        "--backend",
+        action="append",
+        choices=list(BACKENDS),
+        help="run all cases on this one; can repeat",
     )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "native: needs processes or compiled packages in the sandbox")
     config.addinivalue_line("markers", "isolation: needs a sandbox that really isolates, unlike a stand-in")
+    config.addinivalue_line(
+        "markers", "portable: costly, and about the client or guest, not the backend"
+    )
 
 
-def pytest_collection_modifyitems(items):
-    """Workers take whole files in this order, so the quick ones come last and all finish together."""
+def is_left_out(item):
+    backend = getattr(item, "callspec", None) and item.callspec.params.get("backend")
+    return item.get_closest_marker("portable") and backend not in ("wasm", "docker")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("backend"):
+        config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+        items[:] = [item for item in items if not is_left_out(item)]
+    # Workers take whole files in this order, so the quick ones come last and all finish together.
     items.sort(key=lambda item: item.path.parent.name in QUICK_FOLDERS)
 
 

@@ -40,6 +40,7 @@ def test_an_agent_reads_its_error_mends_it_and_runs_again(agent):
     assert runner.run("count", reset=False) == 2
 
 
+@pytest.mark.portable
 def test_managed_agents_at_any_depth_get_sandboxes_and_lose_them(agent, scripted, backend, arguments_for):
     inner = member(scripted, "inner", MARK + "final_answer(n + 1)", MARK + "final_answer('again')")
     idle = member(scripted, "idle")
@@ -78,6 +79,7 @@ def test_an_interpreter_that_cannot_be_rerouted_is_refused(shared):
         shared.send_tools({"python_interpreter": Own()})
 
 
+@pytest.mark.portable
 def test_interrupt_reaches_a_managed_agents_step(bare, scripted):
     executor = bare(on_output=lambda text: executor.interrupt())
     helper = member(scripted, "helper", "print('busy')\nwhile True: pass", "final_answer('went on')")
@@ -87,6 +89,7 @@ def test_interrupt_reaches_a_managed_agents_step(bare, scripted):
     assert helper.model.remaining == ["final_answer('went on')"]
 
 
+@pytest.mark.portable
 def test_a_new_sandbox_gets_tools_variables_and_files_again(bare, tmp_path):
     (tmp_path / "given.txt").write_text("file")
     executor = bare(timeout=2, files=[tmp_path / "given.txt"], sandbox_tools=["inner"])
@@ -102,6 +105,7 @@ def test_a_new_sandbox_gets_tools_variables_and_files_again(bare, tmp_path):
     assert executor.session_id == session_id
 
 
+@pytest.mark.portable
 def test_reset_keeps_only_tools_and_files(bare, tmp_path, backend, arguments_for):
     (tmp_path / "given.txt").write_text("file")
     executor = bare(files=[tmp_path / "given.txt"])

@@ -47,6 +47,7 @@ def test_file_errors_have_types(shared, tmp_path):
     assert shared.read_file("folder/file") == b"kept"
 
 
+@pytest.mark.portable
 def test_files_are_kept_current_and_sent_only_when_changed(bare, tmp_path):
     data, single = tmp_path / "data", tmp_path / "single.txt"
     (data / "sub").mkdir(parents=True)
@@ -96,6 +97,7 @@ def test_output_dir_gets_what_the_code_wrote_and_nothing_else(bare, tmp_path):
     assert source.read_text() == "in"
 
 
+@pytest.mark.portable
 def test_output_dir_follows_no_host_link_and_spares_the_inputs(bare, tmp_path):
     out, outside = tmp_path / "out", tmp_path / "outside"
     out.mkdir()

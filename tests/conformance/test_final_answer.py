@@ -95,6 +95,7 @@ def test_missing_argument_is_an_error_and_no_answer(shared):
         shared("final_answer()")
 
 
+@pytest.mark.portable
 def test_own_tool_shapes_and_may_refuse_the_answer(bare):
     calls = []
 
@@ -118,6 +119,7 @@ def test_own_tool_shapes_and_may_refuse_the_answer(bare):
     assert answer_of(executor, code)[0] == "OK [s]" and calls == ["no", "ok"]
 
 
+@pytest.mark.portable
 def test_same_agent_runs_twice(agent):
     runner = agent("x = 20\nfinal_answer(x)", "final_answer(x + 1)")
     assert (runner.run("a"), runner.run("b", reset=False)) == (20, 21)

@@ -28,6 +28,7 @@ def test_timeout_keeps_variables(make):
         assert executor("await asyncio.sleep(0)\nkept").output == 1, code
 
 
+@pytest.mark.portable
 def test_timeout_shows_the_line_and_keeps_the_logs(make):
     executor = make(timeout=1)
     with pytest.raises(AgentError, match=r"time\.sleep\(100\)"):
@@ -35,6 +36,7 @@ def test_timeout_shows_the_line_and_keeps_the_logs(make):
     assert str(executor.state["_print_outputs"]) == "before\ntidied\n"
 
 
+@pytest.mark.portable
 def test_time_in_a_tool_does_not_count(bare):
     executor = bare(timeout=1)
     executor.send_tools({"slow": lambda: time.sleep(1.5) or "done"})
@@ -106,6 +108,7 @@ def test_code_over_the_limit_is_refused(shared):
     assert shared("#" * ((1 << 20) - 2) + "\n1").output == 1
 
 
+@pytest.mark.portable
 def test_two_sandboxes_share_no_state(make):
     first, second = make(), make()
     first("mine = open('mine.txt', 'w').close()")

@@ -127,6 +127,7 @@ def test_an_unknown_authority_is_not_trusted(run, sites, call, waiver):
 
 @clients
 @schemes
+@pytest.mark.portable
 def test_large_bodies_cross_both_ways(run, get, site):
     size = 12_000_000
     code = f"""
@@ -174,6 +175,7 @@ texts
     assert sites.secure.connections == before + 1
 
 
+@pytest.mark.portable
 def test_connections_are_given_back(run, sites):
     code = f"""
 for _ in range(80):
@@ -260,6 +262,7 @@ child.strip(), forked
 
 
 @pytest.mark.native
+@pytest.mark.portable
 def test_many_threads_at_once(run, sites):
     code = f"""
 from concurrent.futures import ThreadPoolExecutor
@@ -321,12 +324,14 @@ def test_the_network_is_closed_by_default(backend, shared, run, sites):
     assert run(GET.format(sites.other.url)) == b"other"
 
 
+@pytest.mark.portable
 def test_an_open_network_on_an_embedded_server(backend, bare, sites):
     if backend != "wasm":
         pytest.skip("the sandbox has a network of its own, with its own loopback")
     assert bare(network=True)(GET.format(sites.plain.url)).output == b"plain"
 
 
+@pytest.mark.portable
 def test_a_shared_server_refuses_private_addresses_unless_its_operator_lists_them(
     backend, arguments_for, serve, sites, tmp_path
 ):

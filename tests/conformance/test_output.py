@@ -41,6 +41,7 @@ def test_logs_belong_to_one_step(shared):
     assert shared("1").logs == ""
 
 
+@pytest.mark.portable
 def test_prints_before_an_error_reach_the_model(agent):
     runner = agent("print('so far')\n1 / 0", "final_answer(0)")
     runner.run("go")
@@ -101,6 +102,7 @@ def test_anything_with_a_png_can_be_displayed(shared):
 
 
 @pytest.mark.native
+@pytest.mark.portable
 def test_shown_plots_and_images_come_back(make):
     executor = make(packages=["matplotlib"])
 

@@ -7,6 +7,7 @@ from sandgate.errors import InvalidRequestError, PackageUnavailableError
 TABULATE = "import tabulate\ntabulate.__version__"
 
 
+@pytest.mark.portable
 def test_import_names_and_requirements_are_installed(make):
     executor = make(packages=["*", "json", "os.path", "bs4", "tabulate==0.8.10", "dateutil.*"])
     assert executor("import bs4\nbs4.BeautifulSoup('<p>hi</p>', 'html.parser').p.text").output == "hi"
@@ -16,6 +17,7 @@ def test_import_names_and_requirements_are_installed(make):
     assert "tabulate==0.8.10" in executor.instructions
 
 
+@pytest.mark.portable
 def test_numpy_runs(make):
     executor = make(packages=["numpy.*"])
     code = "import numpy as np\nnp.linalg.solve(np.diag([2.0, 4.0]), np.array([2.0, 2.0])).tolist()"
@@ -36,6 +38,7 @@ def test_packages_added_later_keep_the_variables_and_outlast_a_reset(make):
     assert executor(TABULATE).output == "0.8.10"
 
 
+@pytest.mark.portable
 def test_another_version_replaces_the_first(make):
     executor = make(packages=["tabulate==0.9.0"])
     executor.install_packages(["tabulate==0.8.10"])
@@ -43,6 +46,7 @@ def test_another_version_replaces_the_first(make):
     assert executor("from importlib.metadata import version\nversion('tabulate')").output == "0.8.10"
 
 
+@pytest.mark.portable
 def test_a_package_that_cannot_be_had_fails_the_constructor(bare):
     with pytest.raises(PackageUnavailableError, match="tabulate>9999"):
         bare(packages=["tabulate>9999"])

@@ -85,6 +85,7 @@ def test_multiprocessing_runs_the_steps_functions(shared):
     assert shared(code).output == [9]
 
 
+@pytest.mark.portable
 def test_pools_stop_at_the_timeout_and_variables_stay(make):
     executor = make(timeout=2)
     executor("import concurrent.futures as f, multiprocessing\nspins = 0")
@@ -110,6 +111,7 @@ def test_forked_copy_ends_with_the_code(shared):
     assert shared("pid > 0").output is True
 
 
+@pytest.mark.portable
 def test_tools_from_many_threads(bare):
     executor = bare()
     executor.send_tools({"twice": lambda n: n * 2})
@@ -118,6 +120,7 @@ def test_tools_from_many_threads(bare):
     assert executor(code).output == [n * 2 for n in range(300)]
 
 
+@pytest.mark.portable
 def test_tool_in_a_child_process_gets_advice(bare):
     executor = bare()
     executor.send_tools({"twice": lambda n: n * 2})

@@ -10,7 +10,6 @@ import os
 import re
 import sqlite3
 import threading
-import time
 import xml.etree.ElementTree
 from pathlib import Path
 from textwrap import shorten
@@ -199,12 +198,6 @@ def test_a_bad_tool_is_refused_and_the_old_ones_stay(using, tools):
     assert executor("one()").output == 1
 
 
-def test_time_in_a_tool_does_not_count(bare):
-    executor = bare(timeout=2)
-    executor.send_tools({"wait": lambda: time.sleep(2.5)})
-    assert executor("wait()\n'done'").output == "done"
-
-
 @pytest.mark.native
 def test_threads_call_tools_at_once(using):
     code = (
@@ -389,6 +382,7 @@ def test_a_tool_that_cannot_be_sent_names_cause_and_remedy(inside, unsendable, c
         inside("1", stuck=unsendable)
 
 
+@pytest.mark.portable
 def test_a_misspelt_sandbox_tool_does_not_run_on_the_host(bare):
     with pytest.raises(errors.ToolRejectedError, match=r"'lasy'.*'lazy'"):
         bare(sandbox_tools=["lasy"]).send_tools({"lazy": Lazy(1)})
