@@ -32,7 +32,8 @@ def checked_text(value: object, name: str, limit: int = MAX_TEXT_CHARS + 1000) -
     return checked(value, str, name)[:limit].encode(errors="replace").decode()
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, which would triple the cost of making these for each frame.
+@dataclass(slots=True)
 class GuestValue:
     """A value that is in `payload`, or else waits in one of the guest's slots."""
 
@@ -47,7 +48,7 @@ class GuestValue:
         return self.json_size + self.binary_size
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Message:
     """A frame from the guest."""
 

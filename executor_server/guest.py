@@ -162,9 +162,9 @@ class Guest:
 
         reply.add_done_callback(call_off)
 
-    async def stage(self, slot: int, data: bytes) -> None:
+    async def stage(self, slot: int, data: bytes, size: int = 0) -> None:
         link = self.link
-        link.post({"op": "stage", "slot": slot}, data)
+        link.post({"op": "stage", "slot": slot, "size": size}, data)
         try:
             async with asyncio.timeout(_REQUEST_SECONDS):
                 await link.drain()

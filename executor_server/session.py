@@ -160,7 +160,9 @@ class Session:
         _check_step(asked)
         has_timeout = asked.HasField("timeout_seconds")
         timeout = self.profile.timeout(asked.timeout_seconds) if has_timeout else self.record.timeout_seconds
-        async with self.use(asked.generation) as guest:
+        self._check_free(False)
+        async with self._lock:
+            guest = await self._ready_guest(asked.generation, False)
             if asked.number not in (0, self.last_step + 1):
                 raise self._out_of_order(asked.number)
             self.last_step += 1

@@ -27,14 +27,14 @@ _WOULD_NOT_STOP = Ending(Cause.WOULD_NOT_STOP, "The code would not stop.")
 _MAX_WAITING_BYTES = 2 * MAX_OPEN_CALL_BYTES
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class StepCaps:
     timeout_seconds: float
     wall_seconds: float
     tool_calls: int
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Request:
     """A tool call or a display, on which the guest waits."""
 
@@ -64,22 +64,23 @@ class StepRun:
         self.result: pb.StepResult | None = None
         self._step = step
         self._caps = caps
+        self._log_chars = step.max_log_chars or DEFAULT_LOG_CHARS
+        self._stop: outcomes.Stop | None = None
+        # First, so that the guest works while the rest is set up.
+        self._send(rejoin=resumed)
         self._tools = tools
         self._observer = observer
         self._on_end = on_end
-        self._log_chars = step.max_log_chars or DEFAULT_LOG_CHARS
         self._log = CappedLog(self._log_chars)
         self._value: GuestValue | None = None
         self._outbox: Outbox | None = None
         self._waiting: dict[int, Request] = {}
         self._counts = {"tool calls": 0, "displays": 0}
-        self._stop: outcomes.Stop | None = None
         self._loop = asyncio.get_running_loop()
         self._started = self._loop.time()
         self._time_left = caps.timeout_seconds
         self._clock: asyncio.TimerHandle | None = None
         guest.listener = self
-        self._send(rejoin=resumed)
         self.task = spawn(self._supervise())
 
     @property
@@ -196,12 +197,14 @@ class StepRun:
         """The timeout's clock runs only while the step is not waiting for its client."""
         should_run = self.running and not self._waiting
         if should_run and self._clock is None:
-            overrun = outcomes.timed_out(self._caps.timeout_seconds)
-            self._clock = self._loop.call_later(self._time_left, self.stop, overrun)
+            self._clock = self._loop.call_later(self._time_left, self._time_out)
         elif not should_run and self._clock is not None:
             self._time_left = self._clock.when() - self._loop.time()
             self._clock.cancel()
             self._clock = None
+
+    def _time_out(self) -> None:
+        self.stop(outcomes.timed_out(self._caps.timeout_seconds))
 
     def _send(self, *, rejoin: bool) -> None:
         link = self.guest.link
@@ -221,7 +224,7 @@ class StepRun:
 
     async def _supervise(self) -> None:
         wall_seconds = max(self._caps.wall_seconds, self._caps.timeout_seconds + 1)
-        wall = self._loop.call_later(wall_seconds, self.stop, outcomes.ran_too_long(wall_seconds))
+        wall = self._loop.call_later(wall_seconds, lambda: self.stop(outcomes.ran_too_long(wall_seconds)))
         result = await self._outcome()
         wall.cancel()
         result.step, result.generation = self.number, self.generation

@@ -54,7 +54,7 @@ class Upload:
             raise ServiceError(Reason.LIMIT_EXCEEDED, "A value of over 1 MiB must be sent in chunks.")
         if json_size == 0:
             raise ServiceError(Reason.INVALID_ARGUMENT, "A value has no JSON. For None, send 'null'.")
-        self._missing = size - len(self.payload)
+        self._size, self._missing = size, size - len(self.payload)
         self._slot = next(guest.slots) if self._missing else None
         self.description: dict[str, Any] = {"json": json_size, "binary": binary_size}
         if value.plain:
@@ -71,7 +71,7 @@ class Upload:
         if self._slot is None or len(data) > self._missing:
             raise ServiceError(Reason.INVALID_ARGUMENT, "A value's chunks are longer than its stated sizes.")
         self._missing -= len(data)
-        await self._pace.chunk(self._guest.stage(self._slot, data))
+        await self._pace.chunk(self._guest.stage(self._slot, data, self._size))
 
     def discard(self) -> None:
         if self._slot is not None:

@@ -17,6 +17,8 @@ def spelled(character: str) -> str:
 
 def defused(text: str) -> str:
     """Carriage returns stay, since a model may need to see that a CSV file has them."""
+    if not _CONTROL.search(text):
+        return text
     return _CONTROL.sub(lambda found: spelled(found[0]), _STYLING.sub("", text))
 
 

@@ -144,7 +144,7 @@ class SessionCalls:
             code=check_code(code),
             timeout_seconds=check_seconds(timeout),
             stream_output=on_output is not None or on_stderr is not None,
-            value_options=ValueOptions(pickle=self._allow_pickle),
+            value_options=ValueOptions(pickle=True) if self._allow_pickle else None,
             traceparent=trace_headers().get("traceparent", ""),
         )
         protocol = StepProtocol(self.id, step, check_log_chars(max_output_chars))

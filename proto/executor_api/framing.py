@@ -33,7 +33,8 @@ MAX_PAYLOAD_BYTES = CHUNK_BYTES
 
 _PREFIX = struct.Struct(">4sII")
 _MAX_FRAME_BYTES = _PREFIX.size + MAX_HEADER_BYTES + MAX_PAYLOAD_BYTES + len(TRAILER)
-_dump = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_dump = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+_load = json.JSONDecoder().raw_decode
 
 
 class FramingError(Exception):
@@ -111,10 +112,10 @@ class Parser:
         if not whole:
             raise FramingError("a frame with a wrong trailer")
         try:
-            header = json.loads(head.decode("ascii"))
+            header, used = _load(head.decode("ascii"))
         except (ValueError, RecursionError):
             raise FramingError("a frame whose header is not JSON") from None
-        if not isinstance(header, dict):
+        if not isinstance(header, dict) or used != header_size:
             raise FramingError("a frame whose header is not an object")
         return header, payload
 

@@ -48,7 +48,7 @@ class Guest:
             "fetch": self._fetch,
             "interrupt": self._interrupt,
             "discard": self._discard,
-            "stage": lambda header, payload: self.link.slots.stage(header["slot"], payload),
+            "stage": lambda header, data: self.link.slots.stage(header["slot"], data, header.get("size", 0)),
             "release": lambda header, _: self.link.slots.release(header["slot"]),
             "ping": lambda header, _: None,
         }

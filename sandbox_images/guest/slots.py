@@ -11,6 +11,8 @@ from .errors import RequestError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from executor_api.codec import Encoded
     from executor_api.framing import Header
 
@@ -39,29 +41,58 @@ class Parcel:
         )
 
 
+class _Room:
+    """Memory for a value of a known size. Growing a buffer would cost more than receiving the value."""
+
+    def __init__(self, size: int) -> None:
+        self._view, self._filled = memoryview(_allocate(size)), 0
+
+    def extend(self, data: bytes) -> None:
+        start, self._filled = self._filled, self._filled + len(data)
+        self._view[start : self._filled] = data
+
+    def filled(self) -> memoryview:
+        return self._view[: self._filled]
+
+
+def _allocate(size: int) -> Any:
+    try:
+        from mmap import MADV_HUGEPAGE, MAP_PRIVATE, mmap
+
+        # As NumPy asks for its own arrays: one page fault in place of 512.
+        memory = mmap(-1, size, MAP_PRIVATE)
+        memory.madvise(MADV_HUGEPAGE)
+    except (ImportError, OSError):
+        return bytearray(size)
+    return memory
+
+
 class Slots:
     def __init__(self) -> None:
         # None marks a slot for which memory ran out.
-        self._staged: dict[int, bytearray | None] = {}
+        self._staged: dict[int, bytearray | _Room | None] = {}
         self._held: dict[int, Parcel] = {}
         self._numbers = count(1)
 
-    def stage(self, slot: int, data: bytes) -> None:
-        staged = self._staged.setdefault(slot, bytearray())
+    def stage(self, slot: int, data: bytes, size: int) -> None:
+        """`size` is that of the whole, or 0 if the server did not say."""
         try:
-            if staged is not None:
-                staged += data
+            if slot not in self._staged:
+                self._staged[slot] = _Room(size) if size else bytearray()
+            if (staged := self._staged[slot]) is not None:
+                staged.extend(data)
         except MemoryError:
             self._staged[slot] = None
 
     def discard(self, slot: int) -> None:
         self._staged.pop(slot, None)
 
-    def take(self, slot: int) -> bytearray:
+    def take(self, slot: int) -> Any:
+        """A bytearray, or a view if the size was given."""
         data = self._staged.pop(slot, bytearray())
         if data is None:
             raise MemoryError
-        return data
+        return data.filled() if isinstance(data, _Room) else data
 
     def receive(self, description: Header, payload: bytes) -> Parcel:
         description = dict(description)

@@ -47,9 +47,9 @@ def decode(
     """
     if missing not in ("refuse", "stand_in"):
         raise ValueError(f"missing must be 'refuse' or 'stand_in', not {missing!r}")
-    reader = Reader(memoryview(binary), allow_pickle, missing)
+    area, reader = memoryview(binary), None
     try:
-        if len(json) + len(reader.area) > MAX_VALUE_BYTES:
+        if len(json) + area.nbytes > MAX_VALUE_BYTES:
             raise DecodeError(f"it is larger than {amount(MAX_VALUE_BYTES)}, which is the limit")
         json = bytes(json)
         problem = excess(json, MAX_VALUE_NODES, plain=plain)
@@ -57,19 +57,21 @@ def decode(
             raise DecodeError(problem)
         tagged = not plain and (b'"$t"' in json or b"\\u00" in json)
         careful = len(json) > MAX_LITERAL_DIGITS and may_hold_long_literal(json)
+        if not (tagged or careful):
+            return _PARSER.decode(json.decode())
+        reader = Reader(area, allow_pickle, missing)
         reader.holds_pandas = tagged and b'"$t":"pandas.' in json
-        parser = _PARSER
-        if tagged or careful:
-            parser = JSONDecoder(
-                object_hook=reader.read if tagged else None,
-                parse_int=_integer if careful else None,
-                parse_constant=_constant,
-            )
+        parser = JSONDecoder(
+            object_hook=reader.read if tagged else None,
+            parse_int=_integer if careful else None,
+            parse_constant=_constant,
+        )
         value = parser.decode(json.decode())
         reader.check_overlaps()
         return value
     except DecodeError as error:
-        where = _locate(json, reader.failed) if reader.failed and len(json) <= _MAX_LOCATED_BYTES else ""
+        failed = reader.failed if reader and len(json) <= _MAX_LOCATED_BYTES else 0
+        where = _locate(json, failed) if failed else ""
         raise DecodeError(f"Cannot read the value{where}: {error}.") from error.__cause__
     except ValueError as error:
         raise DecodeError(
