@@ -1,16 +1,21 @@
 """Each fault names its cause and remedy, and leaves no container behind."""
 
+import contextlib
+import itertools
 import os
 import socket
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
+from executor_server.backends.docker import ending
 from executor_server.errors import ServiceError
 from executor_server.progress import no_progress
 from sandgate import Client
 from sandgate.errors import BackendNotReadyError, InvalidRequestError
+from tests.client.relay import Relay
 from tests.docker.registry import Registry
 from tests.docker.steps import failure, value
 from tests.packages.loopback import Site
@@ -146,3 +151,29 @@ def test_a_container_removed_from_outside(start, image, engine, how):
     assert value(session, "6 * 7") == 42
     session.close()
     eventually(lambda: not image.containers())
+
+
+@pytest.fixture
+def relay(engine):
+    # A socket's path must be short.
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Relay(os.environ["DOCKER_HOST"], f"{folder}/engine")) as made,
+    ):
+        yield made
+
+
+async def test_a_second_cut_does_not_cost_a_running_container(backend_with, spec, relay, monkeypatch):
+    backend = backend_with(host=relay.address)
+    sandbox = await backend.create(spec(), no_progress)
+    answers, asked = backend.engine.answers, itertools.count(1)
+
+    def cut_the_last_question():
+        if next(asked) == len(ending._PAUSES):
+            relay.cut_at(b"/_ping")
+        return answers()
+
+    monkeypatch.setattr(backend.engine, "answers", cut_the_last_question)
+    relay.cut()
+    assert await sandbox.why_ended() is None
+    assert relay.cuts == 2

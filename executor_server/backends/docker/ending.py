@@ -45,10 +45,10 @@ async def why_ended(container: Container, memory_mb: int | None) -> Ending | Non
         why, status = said[-1]
         return {"memory": out_of_memory, "expired": _EXPIRED}.get(why) or _crash(int(status))
 
+    # The engine's latest answer stands, so that a question lost on the way does not cost a live container.
     running = False
     for pause in _PAUSES:
         await asyncio.sleep(pause)
-        running = False
         with contextlib.suppress(ServiceError):
             if not await container.engine.answers():
                 continue
