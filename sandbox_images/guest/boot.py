@@ -105,12 +105,15 @@ def unpack(line: bytes) -> "dict[str, str]":
     return dict(zip(parts[::2], parts[1::2]))
 
 
-def _read_bundle() -> "tuple[bytes, bytes]":
+def _read_bundle(orphan_seconds: float = 0) -> "tuple[bytes, bytes]":
+    from select import select
+
     data = b""
     while b"\n" not in data:
-        more = os.read(0, 1 << 16)
-        if not more:
-            sys.exit("The guest's input ended before its source had arrived.")
+        more = os.read(0, 1 << 16) if select([0], [], [], orphan_seconds or None)[0] else b""
+        # A container's input outlives its server. Zeros are the filler of the next one.
+        if not more or b"\0" in more.partition(b"\n")[0]:
+            sys.exit("The guest's server went away before its source had arrived.")
         data += more
     line, _, rest = data.partition(b"\n")
     return line, rest
@@ -140,7 +143,7 @@ def _main(workspace: str, orphan_seconds: str, mode: str, listen: str) -> None:
         _leave_init_behind()
     if os.getppid() == 1 and os.getpgid(0) != os.getpid():
         os.setsid()  # Orphans go to process 1, and only their session then marks them as the guest's.
-    line, rest = _read_bundle()
+    line, rest = _read_bundle(float(orphan_seconds))
     install(unpack(line))
     del line
     __import__("sandgate_guest.threaded").threaded.main(

@@ -2,11 +2,13 @@
 
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
 
 from executor_api import framing
+from executor_server import guest_source
 from tests.guest.peer import Refused, wait_until
 
 
@@ -116,6 +118,18 @@ def test_pings_keep_a_guest_and_silence_ends_it(start):
     assert peer.value("1") == 1
     peer.start("while True: print('x' * 1000)")
     assert peer.process.wait(60) == 0
+
+
+@pytest.mark.parametrize(
+    ("orphan_seconds", "sent"), [(0.2, b""), (300, bytes(1000))], ids=["silence", "filler"]
+)
+def test_a_guest_whose_source_never_comes_exits(tmp_path, orphan_seconds, sent):
+    command = guest_source.boot_command(
+        sys.executable, workspace=str(tmp_path), orphan_seconds=orphan_seconds
+    )
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as process:
+        process.stdin.write(sent)
+        assert process.wait(60) == 1 and b"went away" in process.stderr.read()
 
 
 def test_as_process_1_it_reaps_orphans_and_leaves_exit_statuses(start):
