@@ -26,8 +26,9 @@ class OwnImage:
 
     def extend(self, *lines):
         text = self.dockerfile + "\n".join(lines)
+        # A search of the cache fails if another test removes its image meanwhile.
         self.engine.images.build(
-            fileobj=io.BytesIO(text.encode()), tag=self.name, rm=True, network_mode="none"
+            fileobj=io.BytesIO(text.encode()), tag=self.name, rm=True, network_mode="none", nocache=True
         )
 
     def containers(self, role="sandgate.role"):

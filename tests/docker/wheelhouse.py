@@ -23,5 +23,5 @@ def base_with_wheels(engine, requirements):
         )
         lines = [f"FROM {IMAGE}", "COPY wheels /wheels", "ENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels"]
         Path(folder, "Dockerfile").write_text("\n".join(lines))
-        engine.images.build(path=folder, tag=name, rm=True)
+        engine.images.build(path=folder, tag=name, rm=True, nocache=True)
     return name

@@ -112,27 +112,32 @@ async def build(
             progress(f"Building {tag}: {' '.join(text.split())[:100]}", None)
 
     progress(f"Building {tag}", None)
-    try:
-        await engine.follow(
-            lambda client: client.api.build(
-                fileobj=io.BytesIO(dockerfile.encode()),
-                tag=tag,
-                buildargs=dict(arguments or {}),
-                network_mode=network,
-                nocache=not use_cache,
-                rm=True,
-                forcerm=True,
-                decode=True,
-            ),
-            on_event,
-        )
-    except Refusal as refusal:
-        raise ServiceError(
-            Reason.BACKEND_NOT_READY,
-            f"The image {tag} could not be built: {refusal.explanation[-500:]}. Check its Dockerfile, "
-            "its base and the engine's network."
-            + (f" The build ended with:\n{log.strip()}" if log.strip() else ""),
-        ) from refusal
+    for attempts_left in (2, 1, 0):
+        try:
+            await engine.follow(
+                lambda client: client.api.build(
+                    fileobj=io.BytesIO(dockerfile.encode()),
+                    tag=tag,
+                    buildargs=dict(arguments or {}),
+                    network_mode=network,
+                    nocache=not use_cache,
+                    rm=True,
+                    forcerm=True,
+                    decode=True,
+                ),
+                on_event,
+            )
+            return
+        except Refusal as refusal:
+            # The builder's search of its cache fails if another image on the same base is removed meanwhile.
+            if attempts_left and 'unable to find image "sha256:' in refusal.explanation:
+                continue
+            raise ServiceError(
+                Reason.BACKEND_NOT_READY,
+                f"The image {tag} could not be built: {refusal.explanation[-500:]}. Check its Dockerfile, "
+                "its base and the engine's network."
+                + (f" The build ended with:\n{log.strip()}" if log.strip() else ""),
+            ) from refusal
 
 
 class ImageSource:
