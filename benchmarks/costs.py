@@ -11,9 +11,10 @@ import numpy as np
 import psutil
 
 from benchmarks import measuring
+from benchmarks.floor import bare_round_trip
 from benchmarks.measuring import heading, repeat, row
 from sandgate import SandboxExecutor
-from tests.backends.docker import connect
+from tests.backends.docker import IMAGE, connect
 
 CALLS = 100
 
@@ -49,9 +50,11 @@ def send_changed(executor: SandboxExecutor, array: np.ndarray) -> None:
 
 def main() -> None:
     connect().close()
-    # The embedded server must be this process's only child.
+    # The server that is measured must be this process's only child.
     os.environ.pop("SANDGATE_SERVER", None)
     heading("Once warm, in ms", "Median", "Client's CPU", "Server's", "Engine's", "Guest's")
+    with bare_round_trip(IMAGE) as round_trip:
+        measure("Bare transport, Docker", "docker", round_trip, 3000)
     with SandboxExecutor("wasm") as executor:
         measure("Trivial step, Wasm", "wasm", lambda: executor("1 + 1"), 3000)
     with SandboxExecutor("docker", packages=["numpy"]) as executor:

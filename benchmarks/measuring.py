@@ -59,7 +59,10 @@ def row(*cells: object) -> None:
 def machine() -> str:
     memory = psutil.virtual_memory().total / 2**30
     system = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
-    return f"{os.cpu_count()} cores, {memory:.0f} GiB, {system}; load {os.getloadavg()[0]:.1f} at the start"
+    # Machines with the same number of cores differ severalfold, and so do all the times that are CPU-bound.
+    pace = statistics.median(repeat(lambda: sum(i * i for i in range(100_000)), 21))
+    state = f"load {os.getloadavg()[0]:.1f} at the start; the yardstick takes {milliseconds(pace)} ms"
+    return f"{os.cpu_count()} cores, {memory:.0f} GiB, {system}; {state}"
 
 
 @contextlib.contextmanager
