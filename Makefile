@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # More than a small machine has cores, since many tests wait.
-WORKERS ?= 5
+WORKERS ?= 4
 BIN := .venv/bin
 READY := .venv/.ready
 

@@ -39,9 +39,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "native: needs processes or compiled packages in the sandbox")
     config.addinivalue_line("markers", "isolation: needs a sandbox that really isolates, unlike a stand-in")
-    config.addinivalue_line(
-        "markers", "portable: costly, and about the client or guest, not the backend"
-    )
+    config.addinivalue_line("markers", "portable: costly, and about the client or guest, not the backend")
 
 
 def is_left_out(item):

@@ -34,7 +34,6 @@ def pinned_requirements():
     return pins + project["build-system"]["requires"]
 
 
-@pytest.mark.timeout(600)
 def test_the_deployment_serves_and_keeps_its_sessions_when_made_again():
     engine = connect()
     if not shutil.which("docker-compose"):

@@ -176,7 +176,6 @@ def test_no_engine(start, tmp_path):
         start(host=f"unix://{tmp_path}/none")
 
 
-@pytest.mark.timeout(900)
 def test_smolagents_own_dockerfile(engine, start):
     text = textwrap.dedent(re.search(r'( +FROM .*?)"""', inspect.getsource(DockerExecutor), re.DOTALL)[1])
     assert "pip install jupyter_kernel_gateway" in text
