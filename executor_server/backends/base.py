@@ -141,13 +141,13 @@ class WriterStream(Stream):
     async def write(self, data: bytes) -> None:
         if self._ended:
             raise ConnectionResetError("the sandbox's stream has ended")
-        self._writer.write(data)
+        self._writer.write(memoryview(data))  # Or asyncio would copy the part that must wait twice.
         await self._writer.drain()
 
     def write_now(self, data: bytes) -> bool:
         if self._ended or self._writer.transport.get_write_buffer_size():
             return False
-        self._writer.write(data)
+        self._writer.write(memoryview(data))
         return True
 
 
