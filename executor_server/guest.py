@@ -31,6 +31,7 @@ STOP_GRACE_SECONDS = 3.0
 # A guest with threads usually obeys the notice, which is far cheaper than a signal from outside.
 _SIGNAL_AFTER_SECONDS = 0.25
 _OPEN_SECONDS = 120
+_REOPEN_SECONDS = 30
 _REQUEST_SECONDS = 120
 _RECONNECT_DELAYS = (0.0, 0.2, 1.0, 3.0)
 _MAX_RECONNECTS_A_MINUTE = 30
@@ -223,7 +224,7 @@ class Guest:
         }
         link = Link(await self.sandbox.connect(), self._on_message)
         try:
-            async with asyncio.timeout(_OPEN_SECONDS / 4 if resume else _OPEN_SECONDS):
+            async with asyncio.timeout(_REOPEN_SECONDS if resume else _OPEN_SECONDS):
                 self.info = GuestInfo.read(await link.open(fields, resume=resume))
         except BaseException:
             await asyncio.shield(spawn(link.close()))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-# C0 but for tab and line ends, DEL, C1, and the marks that reorder a line. Safety rests on this alone,
+# C0 but for NUL, tab and line ends; DEL, C1, and the marks that reorder a line. Safety rests on this alone,
 # and it looks at single characters, so it cannot matter where a chunk ends.
-_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile("[\x01-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # Colours and cursor movements are common, and would be clutter if they were spelled out.
 _STYLING = re.compile(r"\x1b\[[0-?]{0,64}[@-~]")
 
@@ -23,5 +23,5 @@ def defused(text: str) -> str:
 
 
 def harmless(text: str) -> str:
-    """Nor can this text overwrite its own line."""
-    return defused(text).replace("\r\n", "\n").replace("\r", "\n")
+    """Nor can this text overwrite its own line, or hide a NUL."""
+    return defused(text).replace("\r\n", "\n").replace("\r", "\n").replace("\0", spelled("\0"))

@@ -62,7 +62,7 @@ def test_a_silent_guest_holds_up_nobody_and_keeps_its_session(start):
     restart(server)
     # A shutdown in mid-restore leaves the session to the next server.
     red, blue = restart(server, signal.SIGTERM)
-    assert eventually(lambda: '"how": "restored"' in server.log.rsplit("Shutting down")[-1], 20)
+    assert eventually(lambda: '"how": "restored"' in server.log.rsplit("Shutting down")[-1])
     assert blue.value(other, "y") == 7
     with refused("SHUTTING_DOWN", "has not answered yet") as status:
         red.get(silent)
@@ -108,7 +108,7 @@ def test_sessions_outlast_an_engine_that_is_away_at_the_start(start, tmp_path_fa
             wire.get(asked)
         assert status.details.retry_after > 0
     link.symlink_to(socket)
-    eventually(red.ids, 20)
+    eventually(red.ids)
     assert red.value(session, "x") == 42
     with refused("SESSION_NOT_FOUND"):
         blue.get(session)

@@ -103,12 +103,14 @@ import os, signal, time
 kept = 41
 for pid in filter(str.isdigit, os.listdir("/proc")):
     if pid != "1" and open(f"/proc/{pid}/stat").read().split()[3] == "0":
+        print("before")
         os.kill(int(pid), signal.SIGKILL)
+        print("cut")
 time.sleep(0.2)
 kept + 1
 """
     result = server.wire.run(session, code)
-    assert (result.text, "connection to the sandbox broke" in result.logs) == ("42", True)
+    assert (result.text, result.logs) == ("42", "before\ncut\n")
 
 
 def test_code_that_holds_the_interpreter_is_interrupted(server, session):

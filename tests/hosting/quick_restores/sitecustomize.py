@@ -2,5 +2,5 @@
 
 from executor_server import guest, sweeper
 
-guest._OPEN_SECONDS = 8
+guest._REOPEN_SECONDS = 2
 sweeper._AT_ONCE = 1
