@@ -99,7 +99,8 @@ class Pool:
 
     async def _fill(self) -> None:
         backoff = 0.5
-        while True:
+        # A backend's library may swallow the cancellation.
+        while not self._closed:
             await self._until_short()
             spec = self._spec
             try:

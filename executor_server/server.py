@@ -18,7 +18,7 @@ from .observer import Observer
 from .registry import Registry
 from .replicas import Replicas
 from .service import ExecutorService
-from .tasks import finish_spawned
+from .tasks import finish_spawned, spawn
 
 SERVICE_NAME = service_pb2.DESCRIPTOR.services_by_name["ExecutorService"].full_name
 
@@ -61,7 +61,10 @@ class Server:
         """Let running steps go on for `grace` seconds, and their results reach their clients."""
         await self._health.enter_graceful_shutdown()
         pools = self.catalog.all_pools()
-        await asyncio.gather(self.registry.drain(grace), *(pool.close() for pool in pools))
+        # Not awaited yet: a pool may be waiting for a silent backend, and clients for the next server.
+        for pool in pools:
+            spawn(pool.close())
+        await self.registry.drain(grace)
         await self.grpc.stop(min(grace, 2))
         await self.registry.close()
         await finish_spawned(30)

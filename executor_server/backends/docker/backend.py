@@ -109,7 +109,8 @@ class DockerBackend(Backend[DockerSettings]):
         async with container.discarded_on_failure():
             # If the guest has died already, the server finds the stream ended and asks why.
             with contextlib.suppress(OSError):
-                await asyncio.wait_for(stream.write(bundle), CALL_SECONDS)
+                async with asyncio.timeout(CALL_SECONDS):
+                    await stream.write(bundle)
         return self._sandbox(container, spec)
 
     async def start_container(

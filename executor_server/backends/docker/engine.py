@@ -102,11 +102,15 @@ class Engine:
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(events.put_nowait, last)
 
+        async def next_event() -> tuple[T] | Exception | None:
+            async with asyncio.timeout(_SILENCE_SECONDS):
+                return await events.get()
+
         # The SDK sets no timeout on these, and a pool's thread would hold up the server's exit.
         threading.Thread(target=pump, name="docker-events", daemon=True).start()
         try:
             with self._translated():
-                while item := await asyncio.wait_for(events.get(), _SILENCE_SECONDS):
+                while item := await next_event():
                     if isinstance(item, Exception):
                         raise item
                     on_event(item[0])

@@ -48,7 +48,8 @@ class PodSandbox(Sandbox):
             # A lost node closes no connection, and an evicted pod runs on for a moment.
             pods.on_loss[self.id] = lambda: spawn(stream.close())
         try:
-            await asyncio.wait_for(stream.write(boot), CALL_SECONDS)
+            async with asyncio.timeout(CALL_SECONDS):
+                await stream.write(boot)
         except BaseException:
             spawn(stream.close())
             raise

@@ -126,7 +126,8 @@ class Runtime:
         asked = await DenoProcess.start([self.deno, "-V"], os.environ, cwd=Path(self.deno.anchor))
         try:
             assert asked.process.stdout
-            answer = await asyncio.wait_for(asked.process.stdout.read(200), 60)
+            async with asyncio.timeout(60):
+                answer = await asked.process.stdout.read(200)
         except TimeoutError:
             answer = b""
         finally:
@@ -195,7 +196,8 @@ class Runtime:
                 assert deno.process.stdin
                 deno.process.stdin.write(stdin)
                 deno.process.stdin.close()
-                status = await asyncio.wait_for(deno.wait(), _JOB_SECONDS)
+                async with asyncio.timeout(_JOB_SECONDS):
+                    status = await deno.wait()
                 problem = f"Deno ended with status {status}: {deno.last_words}" if status else ""
             except TimeoutError:
                 problem = f"it had not ended after {_JOB_SECONDS} s"

@@ -103,7 +103,8 @@ class WasmSandbox(Sandbox):
 
     async def why_ended(self) -> Ending | None:
         try:
-            status = await asyncio.wait_for(self._deno.wait(), 5)
+            async with asyncio.timeout(5):
+                status = await self._deno.wait()
         except TimeoutError:
             self._end(Ending(Cause.CRASHED, "The code closed the sandbox's connection."))
             return self._ending
