@@ -27,6 +27,10 @@ class Stop:
 
 
 INTERRUPTED = Stop(pb.STEP_ERROR_KIND_INTERRUPTED, "KeyboardInterrupt", "The step was interrupted")
+# The server that knew why has gone.
+_STOPPED_EARLIER = Stop(
+    pb.STEP_ERROR_KIND_INTERRUPTED, "KeyboardInterrupt", "The step was interrupted, or it timed out"
+)
 
 
 def timed_out(seconds: float) -> Stop:
@@ -48,9 +52,11 @@ def too_many(what: str, limit: int) -> Stop:
     )
 
 
-def failed(failure: Message, stop: Stop | None, memory_mb: int) -> pb.StepError:
+def failed(failure: Message, stop: Stop | None, memory_mb: int, *, resumed: bool) -> pb.StepError:
     """The guest reported a failure, and lives on."""
     kind, type_name, account = failure.text("kind", 20), failure.text("type", 200), failure.text("message")
+    if stop is None and kind == "interrupted" and resumed:
+        stop = _STOPPED_EARLIER
     if stop is not None:
         message = _sentences(f"{stop.what}.", KEPT, stop.advice) + (f"\n{account}" if account else "")
         return pb.StepError(kind=stop.kind, type=stop.type, message=message)

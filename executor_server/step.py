@@ -68,6 +68,7 @@ class StepRun:
         self._stop: outcomes.Stop | None = None
         # First, so that the guest works while the rest is set up.
         self._send(rejoin=resumed)
+        self._resumed = resumed
         self._tools = tools
         self._observer = observer
         self._on_end = on_end
@@ -259,7 +260,8 @@ class StepRun:
 
     def _read(self, reply: Message) -> pb.StepResult:
         if "failure" in reply.header:
-            error = outcomes.failed(reply.part("failure"), self._stop, self.guest.spec.memory_mb)
+            failure, memory_mb = reply.part("failure"), self.guest.spec.memory_mb
+            error = outcomes.failed(failure, self._stop, memory_mb, resumed=self._resumed)
             return pb.StepResult(error=error)
         value = reply.value("value")
         result = pb.StepResult(

@@ -65,7 +65,7 @@ class StepProtocol:
         self.displays_left_out = 0
         self._session_id = session_id
         self._sent = False
-        self._ever_rejoined = False
+        self._rejoining = self._ever_rejoined = False
         self._corrections = 0
         self._display_bytes = 0
         self._arriving: tuple[pb.Display | pb.ToolCall | pb.StepResult, Incoming] | None = None
@@ -84,7 +84,7 @@ class StepProtocol:
 
     def opening(self) -> pb.AttachRequest:
         """What to send first, and again on each new stream."""
-        self._arriving = None
+        self._arriving, self._rejoining = None, self._sent
         if not self._sent:
             self._sent = True
             return pb.AttachRequest(session_id=self._session_id, step=self.step)
@@ -122,10 +122,11 @@ class StepProtocol:
             )
         if not isinstance(error, StepOutOfOrderError) or "last_step" not in error.metadata:
             raise error
-        self._corrections += 1
+        latest = int(error.metadata["last_step"])
+        # A step that an outage kept from starting has lost no race, and the caller bounds that wait.
+        self._corrections += not (self._rejoining and latest == self.step.number - 1)
         if self._corrections > _MAX_CORRECTIONS:
             raise error
-        latest = int(error.metadata["last_step"])
         if "taken" in error.metadata or (not self._ever_rejoined and latest + 1 != self.step.number):
             # Another client has run steps in between.
             self.step.number, self._sent, self._ever_rejoined = latest + 1, False, False

@@ -106,6 +106,17 @@ def test_messages_of_other_steps_are_dropped(protocol):
     assert isinstance(protocol.receive(pb.AttachResponse(result=pb.StepResult(step=2, generation=1))), Ended)
 
 
+def test_a_long_shutdown_is_not_taken_for_a_lost_race(protocol):
+    never_started = errors.StepOutOfOrderError("refused")
+    never_started.metadata = {"last_step": "1"}
+    for _ in range(100):
+        assert protocol.opening().HasField("step") and protocol.opening().HasField("rejoin")
+        assert protocol.refused(never_started) is None
+    with pytest.raises(errors.StepOutOfOrderError):
+        for _ in range(100):
+            assert protocol.opening().HasField("step") and protocol.refused(never_started) is None
+
+
 def test_a_call_whose_value_was_given_up_runs_no_tool(protocol):
     call = pb.ToolCall(step=2, call_id=1, arguments=Value(chunked=Chunked(json_size=2)))
     half = pb.AttachResponse(chunk=Chunk(data=b"{"))

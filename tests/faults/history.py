@@ -10,6 +10,8 @@ from dataclasses import dataclass
 CALL_SECONDS = 150
 # How long a warm container may go without its session's name, if the engine is stalled or cut off.
 CLAIM_SECONDS = 4
+# A lost sandbox's replacement begins this much ahead of the step that waits for it, at most.
+REPLACE_SECONDS = 1
 # The server destroys a sandbox that has not obeyed an interrupt by then.
 STOP_SECONDS = 3
 # gRPC keeps a few descriptors for itself once used, and the client one thread for leases.
@@ -125,7 +127,8 @@ class Losses:
             if begin["kind"] == "start":
                 kills = [fault for fault in during("kill_sandbox") if fault["profile"] == begin["profile"]]
                 return kills or (docker and during("cut_engine"))
-            broken = during("kill_sandbox") or (docker and during("cut_engine"))
+            cuts = self.between(begin["time"] - REPLACE_SECONDS, end["time"], "cut_engine")
+            broken = during("kill_sandbox") or (docker and cuts)
             return broken and self.killed(begin, end, session, life)
         return False
 

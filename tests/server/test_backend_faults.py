@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import os
 import subprocess
 import sys
@@ -82,6 +83,37 @@ async def test_a_backends_own_error_on_reconnecting_costs_only_the_sandbox(regis
         lost = await unary_run.run(session, step_pb2.Step(code="import os\nos._exit(1)"))
     assert lost.result.error.kind == step_pb2.STEP_ERROR_KIND_SANDBOX_LOST
     assert (await unary_run.run(session, step_pb2.Step(code="1"))).result.text == "1"
+
+
+async def test_a_pool_closes_though_its_backend_swallows_the_cancellation(registry, monkeypatch):
+    pool, creating = registry.catalog.pools["process"], asyncio.Event()
+    start = pool.profile.backend.create
+
+    async def deaf(spec, progress):
+        creating.set()
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        return await start(spec, progress)
+
+    monkeypatch.setattr(pool.profile.backend, "create", deaf)
+    pool._size = 1
+    pool.start()
+    await creating.wait()
+    await asyncio.wait_for(pool.close(), 60)
+    assert not pool.sandbox_ids
+
+
+async def test_a_step_that_an_earlier_server_stopped_is_reported_as_interrupted(registry):
+    session = await create(registry)
+    step = await session.start_step(step_pb2.Step(code="print(1)\nwhile True: pass", stream_output=True))
+    await anext(step.follow())
+    session.interrupt(step_pb2.Interrupt())
+    await step.task
+    guest = session.guest
+    guest.info = dataclasses.replace(guest.info, step=1)
+    await session.resume(guest)
+    await session.step.task
+    assert session.step is not step and session.step.result.error.kind == step_pb2.STEP_ERROR_KIND_INTERRUPTED
 
 
 async def test_a_link_closes_though_its_stream_swallows_the_cancellation():
