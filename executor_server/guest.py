@@ -52,10 +52,11 @@ class Terms:
 
     @classmethod
     def read(cls, part: Message) -> Terms:
-        key, seconds = checked(part.header.get("key"), int, "key"), part.header.get("timeout")
-        if not (0 <= key < 2**64 and checked(seconds, float, "timeout") > 0):
+        key = checked(part.header.get("key"), int, "key")
+        seconds = checked(part.header.get("timeout"), float, "timeout")
+        if not (0 <= key < 2**64 and seconds > 0):
             raise GuestFault("malformed 'terms'")
-        return cls(key, min(part.count("log_chars"), MAX_LOG_CHARS), part.header["timeout"])
+        return cls(key, min(part.count("log_chars"), MAX_LOG_CHARS), seconds)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,6 @@ SEND_LESS = "Send less of it, or pass it as a file."
 # From this size a buffer is passed on as a view, aligned so that an array can be used where it lands.
 LARGE_BUFFER = 1 << 16
 _ALIGNMENT = 64
-_WORDS = {"None": "null", "True": "true", "False": "false"}
 
 
 class Encoded:
@@ -69,9 +68,10 @@ def encode(
             f"fallback must be 'refuse', 'stand_in', 'pickle' or 'pickle_or_stand_in', not {fallback!r}"
         )
     # The commonest results by far, which need no walk.
-    is_literal = value is None or type(value) is bool or (type(value) is int and abs(value) <= MAX_SAFE_INT)
-    if is_literal and max_nodes and len(text := _WORDS.get(name := repr(value), name)) <= max_bytes:
-        return Encoded(text.encode())
+    if value is None or type(value) is bool or (type(value) is int and abs(value) <= MAX_SAFE_INT):
+        literal = b"null" if value is None else str(value).lower().encode()
+        if max_nodes and len(literal) <= max_bytes:
+            return Encoded(literal)
     make = Walker
     if plain:
         from .plain import PlainWalker
