@@ -41,7 +41,7 @@ PORTABLE = [
     for path in (
         "conformance",
         "tests/cli/test_text.py",
-        "tests/client/test_windows_names.py",
+        "tests/client/sandbox/test_windows_names.py",
         "tests/codec",
         "tests/network/test_rule.py",
         "tests/packages/test_requirements.py",

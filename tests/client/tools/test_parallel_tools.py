@@ -12,9 +12,9 @@ import pytest
 
 from sandgate import AsyncSandbox, Client, Sandbox, SandboxExecutor, errors
 from sandgate_conformance.test_tools import Lazy
+from tests.client.agents.test_shared_agents import host_tool, member
 from tests.client.relay import Relay
-from tests.client.test_callbacks import Echo
-from tests.client.test_shared_agents import host_tool, member
+from tests.client.tools.test_callbacks import Echo
 from tests.services import eventually
 
 USER = contextvars.ContextVar("user")
