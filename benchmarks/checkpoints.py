@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks.measuring import heading, milliseconds, row, seconds, shared_server
+from benchmarks.support.measuring import heading, milliseconds, row, seconds, shared_server
 from sandgate import Sandbox
 
 RUNS = 5

@@ -19,7 +19,7 @@ from typing import Any
 from mcp import ClientSession, StdioServerParameters, stdio_client
 from tokenizers import Tokenizer
 
-from benchmarks.measuring import heading, row
+from benchmarks.support.measuring import heading, row
 
 TASK = "Which three customers owe the most on overdue invoices? Give their email addresses."
 SIZES = (10, 300)
@@ -105,7 +105,7 @@ async def main(folder: Path) -> None:
     columns = ("Definitions", "Calls", "Results", "Last context", "Turns", "Read in all turns", "Saved")
     heading("Tokens of one task among 100 tools", "In tokens", *columns)
     for size in SIZES:
-        office = [str(Path(__file__).with_name("office_server.py")), str(size)]
+        office = [str(Path(__file__).parent / "support/office_server.py"), str(size)]
         file = folder / "servers.json"
         file.write_text(json.dumps({"mcpServers": {"office": {"command": sys.executable, "args": office}}}))
         plain, expected = await measure(office, directly)

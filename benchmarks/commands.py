@@ -8,7 +8,16 @@ import statistics
 import sys
 from functools import partial
 
-from benchmarks.measuring import MB, PeakGrowth, heading, milliseconds, repeat, row, seconds, shared_server
+from benchmarks.support.measuring import (
+    MB,
+    PeakGrowth,
+    heading,
+    milliseconds,
+    repeat,
+    row,
+    seconds,
+    shared_server,
+)
 from sandgate import Sandbox
 
 ROUNDS, RUNS = 10, 50

@@ -22,9 +22,9 @@ import smolagents
 from smolagents import DockerExecutor
 from smolagents.monitoring import AgentLogger, LogLevel
 
-from benchmarks import measuring
-from benchmarks.floor import bare_round_trip, bare_upload
-from benchmarks.measuring import MB, heading, repeat, row, seconds, summary
+from benchmarks.support import measuring
+from benchmarks.support.floor import bare_round_trip, bare_upload
+from benchmarks.support.measuring import MB, heading, repeat, row, seconds, summary
 from sandgate import Sandbox
 from tests.backends.docker import IMAGE, connect
 from tests.docker.wheelhouse import base_with_wheels

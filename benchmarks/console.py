@@ -6,8 +6,8 @@ import argparse
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from benchmarks import measuring
-from benchmarks.measuring import heading, row, summary
+from benchmarks.support import measuring
+from benchmarks.support.measuring import heading, row, summary
 from executor_api.v1.session_pb2 import CreateSessionRequest
 from sandgate import Client
 from tests.browser.consoles import chromium, console_of, crowd

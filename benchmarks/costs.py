@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 import psutil
 
-from benchmarks import measuring
-from benchmarks.floor import bare_round_trip, bare_upload
-from benchmarks.measuring import heading, repeat, row
+from benchmarks.support import measuring
+from benchmarks.support.floor import bare_round_trip, bare_upload
+from benchmarks.support.measuring import heading, repeat, row
 from sandgate import Sandbox
 from tests.backends.docker import connect
 

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import os
 
-from benchmarks.measuring import MB, heading, repeat, row, shared_server
+from benchmarks.support.measuring import MB, heading, repeat, row, shared_server
 from sandgate import Sandbox
 
 CONFIG = '[profiles.native]\nbackend = "native"'

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.synchronize import Barrier
 
-from benchmarks import measuring
-from benchmarks.measuring import heading, milliseconds, row, summary
+from benchmarks.support import measuring
+from benchmarks.support.measuring import heading, milliseconds, row, summary
 from executor_server.auth.tokens import TokenFile
 from sandgate import Client
 

@@ -13,7 +13,7 @@ import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.measuring import MB, heading, milliseconds, row, seconds
+from benchmarks.support.measuring import MB, heading, milliseconds, row, seconds
 from sandgate import Sandbox
 
 RUNS = 5

@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks import measuring
+from benchmarks.support import measuring
 from sandgate import Client
 
 BULK_BYTES = 50_000_000

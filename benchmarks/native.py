@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.measuring import MB, heading, milliseconds, row, seconds, shared_server, summary
+from benchmarks.support.measuring import MB, heading, milliseconds, row, seconds, shared_server, summary
 from sandgate import AsyncSandbox, Sandbox
 
 RUNS = 30

@@ -9,7 +9,7 @@ import sys
 
 import grpc
 
-from benchmarks.measuring import MB, PeakGrowth, heading, row, shared_server
+from benchmarks.support.measuring import MB, PeakGrowth, heading, row, shared_server
 from executor_api.v1.step_pb2 import RunRequest, Step
 
 CONFIG = 'tokens_file = "tokens.json"\n[profiles.native]\nbackend = "native"'

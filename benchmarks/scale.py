@@ -13,8 +13,8 @@ from functools import partial
 
 import psutil
 
-from benchmarks import measuring
-from benchmarks.measuring import MB, heading, row, seconds, summary
+from benchmarks.support import measuring
+from benchmarks.support.measuring import MB, heading, row, seconds, summary
 from sandgate import Sandbox
 from tests.backends.docker import connect
 

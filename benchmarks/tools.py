@@ -8,8 +8,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from benchmarks import measuring
-from benchmarks.measuring import heading, milliseconds, repeat, row
+from benchmarks.support import measuring
+from benchmarks.support.measuring import heading, milliseconds, repeat, row
 from sandgate import Sandbox
 
 SLOW_CALLS = 6

@@ -11,7 +11,7 @@ import time
 import pytest
 
 from sandgate import AsyncSandbox, Client, Sandbox, SandboxExecutor, errors
-from sandgate_conformance.test_tools import Lazy
+from sandgate_conformance.tools.test_tools import Lazy
 from tests.client.agents.test_shared_agents import host_tool, member
 from tests.client.relay import Relay
 from tests.client.tools.test_callbacks import Echo

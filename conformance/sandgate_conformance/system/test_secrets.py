@@ -3,8 +3,7 @@
 import pytest
 
 from sandgate import Sandbox, Secret
-
-from .keyed_site import ASK, VALUE, KeyedSite
+from sandgate_conformance.keyed_site import ASK, VALUE, KeyedSite
 
 
 @pytest.mark.transport

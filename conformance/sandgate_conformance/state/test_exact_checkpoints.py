@@ -4,7 +4,7 @@ import pytest
 
 from sandgate import Sandbox
 from sandgate_conformance.sites import Site
-from sandgate_conformance.test_commands import first_line
+from sandgate_conformance.system.test_commands import first_line
 
 pytestmark = pytest.mark.needs("processes")
 

@@ -1,0 +1,1 @@
+"""Saving a sandbox's state, and going back to it."""

@@ -1,0 +1,1 @@
+"""A step: its values, output, errors and limits."""

@@ -1,0 +1,1 @@
+"""What surrounds the code: files, processes, packages and the network."""

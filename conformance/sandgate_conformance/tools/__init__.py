@@ -1,0 +1,1 @@
+"""Tools, and the agents that hold them."""
