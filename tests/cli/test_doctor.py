@@ -11,7 +11,7 @@ from executor_server.backends.e2b import E2BBackend
 from executor_server.backends.modal import ModalBackend
 from executor_server.packages import PackageStore
 from sandgate import Client
-from sandgate.cli.doctor import _examine
+from sandgate.cli.commands.doctor import _examine
 from tests.cli.command import sandgate
 
 CONFIG = f"""

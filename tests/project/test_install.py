@@ -22,7 +22,7 @@ def uv(*arguments):
 def build(source, folder):
     uv("build", "--wheel", "--out-dir", folder, source)
     (wheel,) = folder.glob("*.whl")
-    page = {f"sandgate/cli/console/page/{path.name}" for path in PAGE.iterdir()}
+    page = {path.relative_to(ROOT / "client").as_posix() for path in PAGE.rglob("*.*")}
     with zipfile.ZipFile(wheel) as archive:
         assert page <= set(archive.namelist())
     return wheel

@@ -7,18 +7,18 @@ from typing import Annotated
 
 import typer
 
+from .commands.doctor import doctor
 from .commands.drain import drain
 from .commands.execute import execute
+from .commands.listings import ls, profiles, rm, usage
 from .commands.logs import logs
+from .commands.run import run
+from .commands.serve import add_server_programs, serve
 from .console.command import console
-from .doctor import doctor
 from .exits import USAGE, reporting
-from .listings import ls, profiles, rm, usage
 from .mcp.command import mcp
 from .options import with_groups
 from .prompt.repl import repl
-from .run import run
-from .serve import add_server_programs, serve
 from .terminal import tell
 
 # Rich's help and tracebacks would double the time to start.

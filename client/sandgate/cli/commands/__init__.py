@@ -1,1 +1,1 @@
-"""The subcommands that run a program in a sandbox, and that print a session's events."""
+"""The subcommands that need no folder of their own."""

@@ -3,8 +3,8 @@
 import { current, overviewAddress } from "./addresses.js";
 import { keepSecret } from "./api.js";
 import { offerThemes } from "./frame.js";
-import { openOverview } from "./overview.js";
-import { openSession } from "./session.js";
+import { openOverview } from "./views/overview.js";
+import { openSession } from "./views/session.js";
 
 const root = document.getElementById("view");
 let shown;

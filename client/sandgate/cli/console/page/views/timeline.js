@@ -1,8 +1,8 @@
 // Gathers a session's events into entries: one for each step or command, and one for anything else.
 
-import { el, update } from "./dom.js";
+import { el, update } from "../dom.js";
 import { drawEntry } from "./entries.js";
-import { livesOn } from "./format.js";
+import { livesOn } from "../format.js";
 
 // A page may stay open for days.
 const KEPT_ENTRIES = 500;

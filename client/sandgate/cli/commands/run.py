@@ -11,15 +11,15 @@ import typer
 
 from executor_api.limits import MAX_CODE_BYTES, MIB
 
-from . import exits
-from .exits import UsageError
-from .options import INSTALL_HINT, SandboxOptions, ServerOptions
-from .sources import decode, read_bytes
-from .terminal import tell
+from .. import exits
+from ..exits import UsageError
+from ..options import INSTALL_HINT, SandboxOptions, ServerOptions
+from ..sources import decode, read_bytes
+from ..terminal import tell
 
 if TYPE_CHECKING:
-    from ..results import StepError
-    from ..sandbox.blocking import Sandbox
+    from ...results import StepError
+    from ...sandbox.blocking import Sandbox
 
 _MAX_STDIN_BYTES = 128 * MIB
 
@@ -70,7 +70,7 @@ def run(
         script = _read_script(arguments, code)
         given = read_bytes("-", _MAX_STDIN_BYTES, "--stdin; use --file") if stdin else None
 
-        from .requirements import read_inline
+        from ..requirements import read_inline
 
         inline = read_inline("" if no_inline else script.source, script.filename)
         with sandbox.make(server, inline.dependencies) as box:
@@ -97,8 +97,8 @@ def _read_script(arguments: list[str], code: str | None) -> _Script:
 
 
 def _run_script(box: Sandbox, script: _Script, stdin: bytes | None) -> int:
-    from ..protocol.tools import ToolSource
-    from .step_view import run_in_view
+    from ...protocol.tools import ToolSource
+    from ..step_view import run_in_view
 
     runner = Path(__file__).with_name("script_runner.py").read_text(encoding="utf-8")
     if script.data is not None and script.filename not in box.options["files"]:

@@ -1,11 +1,11 @@
 // Every session, with search and filters. Only one page of rows is ever in the document.
 
-import { overviewAddress, sessionAddress } from "./addresses.js";
-import { ask, repeat } from "./api.js";
-import { button, el, update } from "./dom.js";
-import { age, bytes, cores, count, MIB, sentence, shortId } from "./format.js";
-import { showStatus, toast } from "./frame.js";
-import { empty, label, meter, stateOf } from "./parts.js";
+import { overviewAddress, sessionAddress } from "../addresses.js";
+import { ask, repeat } from "../api.js";
+import { button, el, update } from "../dom.js";
+import { age, bytes, cores, count, MIB, sentence, shortId } from "../format.js";
+import { showStatus, toast } from "../frame.js";
+import { empty, label, meter, stateOf } from "../parts.js";
 import { caps, cards, profiles } from "./summary.js";
 
 const PAGE_ROWS = 50;

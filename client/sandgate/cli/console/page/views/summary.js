@@ -1,9 +1,9 @@
 // The overview's figures: charts of recent activity, the profiles, and use against caps.
 
-import { overviewAddress } from "./addresses.js";
-import { el } from "./dom.js";
-import { bytes, clock, cores, count, duration, MIB, plural, sum, UNKNOWN } from "./format.js";
-import { meter, panel } from "./parts.js";
+import { overviewAddress } from "../addresses.js";
+import { el } from "../dom.js";
+import { bytes, clock, cores, count, duration, MIB, plural, sum, UNKNOWN } from "../format.js";
+import { meter, panel } from "../parts.js";
 
 // Of the server's spans of 10 seconds. Thinner bars would be hard to see and to point at.
 const SPANS_IN_A_BAR = 2;

@@ -1,11 +1,11 @@
 // A session's workspace. A listing is work for the sandbox, so it is repeated only after a change or on request.
 
-import { sessionAddress } from "./addresses.js";
-import { ask } from "./api.js";
-import { el, oneLine, update } from "./dom.js";
-import { bytes, UNKNOWN } from "./format.js";
-import { toast } from "./frame.js";
-import { empty } from "./parts.js";
+import { sessionAddress } from "../addresses.js";
+import { ask } from "../api.js";
+import { el, oneLine, update } from "../dom.js";
+import { bytes, UNKNOWN } from "../format.js";
+import { toast } from "../frame.js";
+import { empty } from "../parts.js";
 
 const BUSY = 409;
 const CHANGES =

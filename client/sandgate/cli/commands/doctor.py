@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..errors import SandgateError
-from .exits import FAILED, UsageError, in_own_terms
-from .options import AsJson, ServerOptions
-from .terminal import print_json, print_table
+from ...errors import SandgateError
+from ..exits import FAILED, UsageError, in_own_terms
+from ..options import AsJson, ServerOptions
+from ..terminal import print_json, print_table
 
 if TYPE_CHECKING:
     from executor_api.v1.session_pb2 import Profile
 
-    from ..client.blocking import Client
+    from ...client.blocking import Client
 
 # A tenant at its cap should hear so, and not wait a minute for each profile.
 _RETRY_SECONDS = 3
@@ -49,7 +49,7 @@ def doctor(
 
     The exit status is 0 if the named profiles are ready. With none named, the default one decides.
     """
-    from ..client.blocking import Client
+    from ...client.blocking import Client
 
     named = list(dict.fromkeys(name.strip().lower() for name in names or ()))
     arguments = server.arguments()

@@ -1,12 +1,12 @@
 // One session: its heading and actions, its facts, and a tab for its timeline and one for its files.
 
-import { overviewAddress, sessionAddress } from "./addresses.js";
-import { ask, repeat } from "./api.js";
-import { button, el, update } from "./dom.js";
+import { overviewAddress, sessionAddress } from "../addresses.js";
+import { ask, repeat } from "../api.js";
+import { button, el, update } from "../dom.js";
 import { openFiles } from "./files.js";
-import { age, bytes, cores, count, duration, ending, livesOn, MIB, shortId, UNKNOWN } from "./format.js";
-import { showConnection, showOutage, showStatus, toast } from "./frame.js";
-import { empty, label, meter, panel, stateOf } from "./parts.js";
+import { age, bytes, cores, count, duration, ending, livesOn, MIB, shortId, UNKNOWN } from "../format.js";
+import { showConnection, showOutage, showStatus, toast } from "../frame.js";
+import { empty, label, meter, panel, stateOf } from "../parts.js";
 import { Timeline } from "./timeline.js";
 
 /** `back` is the address of the overview that the reader came from. */

@@ -1,7 +1,7 @@
 // Draws one entry of a timeline.
 
-import { el } from "./dom.js";
-import { age, bytes, clock, count, duration, ending, livesOn, plural, sentence, words } from "./format.js";
+import { el } from "../dom.js";
+import { age, bytes, clock, count, duration, ending, livesOn, plural, sentence, words } from "../format.js";
 
 const SHOWN_TOOL_CALLS = 8;
 // A terminal's colours and cursor movements, which would be clutter if they were spelled out.

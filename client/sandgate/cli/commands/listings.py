@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..errors import SessionNotFoundError
-from ..protocol.usage import usage_fields
-from .exits import FAILED
-from .options import AsJson, ServerOptions, TenantName, parse_labels
-from .terminal import one_line, print_json, print_table, say, tell
+from ...errors import SessionNotFoundError
+from ...protocol.usage import usage_fields
+from ..exits import FAILED
+from ..options import AsJson, ServerOptions, TenantName, parse_labels
+from ..terminal import one_line, print_json, print_table, say, tell
 
 if TYPE_CHECKING:
     from executor_api.v1 import session_pb2 as pb
