@@ -1,6 +1,7 @@
 """Loads a tool that was sent as source.
 
 `import smolagents` takes seconds where it works at all, so such a tool gets the two names it needs from here.
+Saved variables can name `Tool` and `SandboxTool`, so those classes cannot move.
 """
 
 from __future__ import annotations

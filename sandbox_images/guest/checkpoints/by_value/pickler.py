@@ -19,7 +19,7 @@ from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodT
 
 from ...steps.own_modules import own_modules
 from ...steps.tool_functions import ToolFunction
-from ...steps.tool_modules import ToolModule
+from ...steps.tools.dotted_names import ToolModule
 from . import rebuild
 
 TYPE_CHECKING = False

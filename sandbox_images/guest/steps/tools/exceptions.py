@@ -8,7 +8,7 @@ from importlib import import_module
 
 from executor_api.codec import DecodeError
 
-from ..errors import BUILTIN_EXCEPTIONS
+from ...errors import BUILTIN_EXCEPTIONS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from executor_api.framing import Header
 
-    from ..slots import WireValue
+    from ...slots import WireValue
 
 # If the client names no classes, these modules are searched for the exception's name.
 _LIBRARIES = ("json", "sqlite3", "subprocess", "decimal", "zipfile", "requests.exceptions")

@@ -1,4 +1,7 @@
-"""The functions through which the code calls its tools, `final_answer` among them."""
+"""The functions through which the code calls its tools, `final_answer` among them.
+
+A saved variable that holds `tool.aio` names `HostTool`, so that class cannot move.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +11,11 @@ from sys import modules
 from executor_api.codec import DecodeError, EncodeError, describe, encode, stand_in
 from executor_api.limits import FINAL_ANSWER, INSTALL_TOOL
 
-from ..errors import StepEnded
-from ..slots import WireValue
-from .state import may_hold_charts
-from .tool_functions import ToolFunction, build_signature, docstring
-from .tool_results import ReturnedObjects, read_result
+from ...errors import StepEnded
+from ...slots import WireValue
+from ..state import may_hold_charts
+from ..tool_functions import ToolFunction, build_signature, docstring
+from .results import ReturnedObjects, read_result
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,8 +25,8 @@ if TYPE_CHECKING:
 
     from executor_api.framing import Header
 
-    from ..link import Call, Link
-    from .state import Result, StepState
+    from ...link import Call, Link
+    from ..state import Result, StepState
 
 _NOTHING = object()
 
@@ -72,7 +75,7 @@ class HostTool(ToolFunction):
         """Call the tool as a coroutine, which runs beside other tasks."""
         from asyncio import get_running_loop
 
-        from .event_loop import has_other_tasks
+        from ..event_loop import has_other_tasks
 
         loop, link = get_running_loop(), self._tools.link
         if not (self._tools.threaded or hasattr(loop, "reads_replies")):
@@ -190,7 +193,7 @@ class Tools:
             self._added = {}
         name, slots = header["name"], self.link.slots
         if header.get("entry"):
-            from .sandbox_tools import load
+            from ..sandbox_tools import load
 
             source = slots.take(header["code_slot"]).decode()
             state = slots.receive(header["state"], payload) if header.get("state") else None
@@ -205,7 +208,7 @@ class Tools:
                 del namespace[name]
         earlier, self._tools, self._added = self._tools, {} if empty else self._added, {}
         if any("." in name for name in (*earlier, *self._tools)):
-            from .tool_modules import gather_modules
+            from .dotted_names import gather_modules
 
             self._variables = gather_modules(self._tools, self._variables, self._looked_up)
         else:
@@ -269,7 +272,7 @@ class Tools:
 
     def _answer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Result:
         if any(map(may_hold_charts, (*args, *kwargs.values()))):
-            from .rich_output.displays import as_answer
+            from ..rich_output.displays import as_answer
 
             args = tuple(as_answer(self.link, value) for value in args)
             kwargs = {name: as_answer(self.link, value) for name, value in kwargs.items()}
@@ -299,7 +302,7 @@ def _reply_to(call: Call) -> WireValue | None:
     if "error" in reply:
         raise RuntimeError(reply["error"]["message"])
     if "raise" in reply:
-        from .tool_errors import rebuild
+        from .exceptions import rebuild
 
         raise rebuild(reply["raise"], value)
     return value

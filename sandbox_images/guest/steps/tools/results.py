@@ -10,8 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ..link import Link
-    from ..slots import WireValue
+    from ...link import Link
+    from ...slots import WireValue
 
 # The tags of each package's values, until one of them has been read.
 _unread = {b"numpy", b"pandas", b"image"}
