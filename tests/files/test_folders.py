@@ -71,6 +71,16 @@ def test_only_safe_names_and_links_reach_the_host(box, tmp_path):
         box.download("a", to / ".git/config")
 
 
+def test_a_later_download_cannot_turn_an_earlier_link_outwards(box, start, tmp_path):
+    to = write(tmp_path / "to", {"d/own": f"-> {tmp_path}"})
+    write(workspace(box), {"a": "-> b/own", "e/f": "1", "harmless": "-> e"})
+    assert lists(box.download(".", to)) == {"added": ["a", "e/f", "harmless"]}
+    other = start()
+    write(workspace(other), {"b": "-> d", "file": "-> e/f"})
+    assert lists(other.download(".", to)) == {"added": ["file"], "skipped": ["b"]}
+    assert (to / "a").resolve().is_relative_to(to.resolve())
+
+
 def test_the_hosts_own_work_is_a_conflict(box, tmp_path):
     source = write(
         tmp_path / "p", dict.fromkeys(["edited", "removed", "kept", ".env", "same", "touched"], "0")

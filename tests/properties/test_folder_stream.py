@@ -222,6 +222,8 @@ def run():
 @given(st.lists(st.lists(rogue_entries, min_size=1, max_size=4), min_size=1, max_size=2))
 @example([[file(b"out/a"), file(b"../a"), file(b".git/a"), link(b"a", b".."), link(b"b", b"out")]])
 @example([[link(b"a", b"b/out"), link(b"b", b".")]])
+@example([[link(b"a", b"b/out")], [link(b"b", b".")]])
+@example([[link(b"a", b"b/c/out")], [link(b"b/c", b"..")]])
 def test_no_download_touches_or_links_to_anything_outside_its_folder_or_in_git(run, downloads):
     with scratch() as (top, folder):
         for place in (top / "outside", folder / ".git"):
@@ -239,8 +241,9 @@ def test_no_download_touches_or_links_to_anything_outside_its_folder_or_in_git(r
                 changes = run(download.run(RogueSession(entries), "."))
                 made = {folder / name for name in (*changes.added, *changes.changed)}
                 assert made >= {path for path, now in contents(folder).items() if now != was.get(path)}
-                for real in map(Path, map(os.path.realpath, made)):
-                    assert real.is_relative_to(folder) and not real.is_relative_to(folder / ".git")
+            for path in contents(folder, but=folder / ".git").keys() - {folder / "out"}:
+                real = Path(os.path.realpath(path))
+                assert real.is_relative_to(folder) and not real.is_relative_to(folder / ".git")
         assert (contents(top, but=folder), contents(folder / ".git")) == before
         assert os.readlink(folder / "out") == str(top / "outside")
         assert not any(path.name.startswith(".sandgate-") for path in contents(folder))

@@ -6,13 +6,14 @@ import contextlib
 import hashlib
 import os
 import re
+import stat
 import sys
 import unicodedata
 import uuid
 from collections.abc import Container, Iterable, Iterator
 
 from ...errors import SandboxFileError
-from .host import is_under
+from .host import Tree, is_under
 
 MAX_DEPTH = 32
 
@@ -86,11 +87,21 @@ class Destination:
         """
         parts = [part for part in target.split("/") if part not in ("", ".")]
         up = next((index for index, part in enumerate(parts) if part != ".."), len(parts))
-        if target[:1] not in ("", "/") and up <= name.count("/") and all(map(_is_plain_name, parts[up:])):
-            real = os.path.realpath(os.path.join(os.path.dirname(self.locate(name)), *parts))
-            if is_under(real, self.root) and not any(map(is_git, real[len(self.root) :].split(os.sep))):
-                return
-        raise SandboxFileError("it is a link that leads out of the folder")
+        is_plain = target[:1] not in ("", "/") and all(map(_is_plain_name, parts[up:]))
+        way = os.path.join(os.path.dirname(self.locate(name)), *parts)
+        if not (is_plain and up <= name.count("/") and self.stays_inside(way)):
+            raise SandboxFileError("it is a link that leads out of the folder")
+
+    def stays_inside(self, path: str) -> bool:
+        """Whether following every link ends under `root`, and not in a .git folder."""
+        real = os.path.realpath(path)
+        return is_under(real, self.root) and not any(map(is_git, real[len(self.root) :].split(os.sep)))
+
+    def inward_links(self) -> set[str]:
+        """The paths of all links under `root` that stay inside, whoever made them."""
+        stamps = Tree.scan(self.root, leaves_out=lambda name, _: is_git(name.rpartition("/")[2])).stamps
+        names = (name for name, stamp in stamps.items() if stat.S_ISLNK(stamp[0]))
+        return set(filter(self.stays_inside, (os.path.join(self.root, *name.split("/")) for name in names)))
 
 
 @contextlib.contextmanager

@@ -309,6 +309,7 @@ class Download:
     def _finish(self, links: dict[str, str]) -> None:
         # After the files, so that no file's way can lead through a link that the sandbox made.
         made: dict[str, tuple[str, list[str]]] = {}
+        inward: set[str] | None = None
         for name, target in links.items():
             with self._trying(name):
                 self._destination.check_link(name, target)
@@ -320,23 +321,33 @@ class Download:
                     continue
                 with beside(path) as partial:
                     os.symlink(target.replace("/", os.sep), partial)
+                    if inward is None and os.path.isdir(partial):
+                        inward = self._destination.inward_links()
                     os.replace(partial, path)
                 made[name] = path, names
-        # A later link can change where an earlier one leads, such as on to a link of the host's own.
+        self._confirm_links(made, inward or set())
+        for path, modified_ns in self._new_folders:
+            _set_time(path, modified_ns)
+
+    def _confirm_links(self, made: dict[str, tuple[str, list[str]]], inward: set[str]) -> None:
+        """A link to a folder can change where another link leads, such as on to a link of the host's own.
+
+        A new link that now leads out is removed. If an older one does, all new links to folders are.
+        """
+        stays_inside, paths = self._destination.stays_inside, {path for path, _ in made.values()}
+        unsafe = {path for path in paths if not stays_inside(path)}
+        if not all(map(stays_inside, inward - paths)):
+            unsafe.update(filter(os.path.isdir, paths))
         for name, (path, names) in made.items():
             with self._trying(name):
-                try:
-                    self._destination.check_link(name, links[name])
-                except SandboxFileError:
+                if path in unsafe:
                     os.unlink(path)
                     if names is self._changes.changed:
                         self._changes.deleted.append(name)
-                    raise
+                    raise SandboxFileError("it would make a link lead out of the folder")
                 if (link := HostFile.at(path)) is not None:
                     self._record(name, link)
                 names.append(name)
-        for path, modified_ns in self._new_folders:
-            _set_time(path, modified_ns)
 
     def _record(self, name: str, file: HostFile) -> None:
         if self._dry_run:
