@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import psutil
@@ -26,8 +26,8 @@ from sandgate import Client
 from tests.backends import native
 from tests.backends.docker import connect
 from tests.client.relay import Relay
-from tests.faults import processes
-from tests.faults.history import server_leaks, violations
+from tests.faults import processes, project
+from tests.faults.history import is_alarm, server_leaks, successes, untried, violations
 from tests.faults.secret_site import exposures, noting_site
 from tests.services import ROOT, ServerProcess, eventually
 
@@ -66,7 +66,7 @@ class FaultRun:
     def __init__(self, folder, seed, workload, threads=3):
         self.folder, self.seed, self.threads = folder, seed, threads
         self.sessions = WORKLOADS[workload]
-        self.profiles = sorted({choice.partition(":")[2] for choice in self.sessions.split(",")})
+        self.profiles = sorted(calls_of(workload))
         if "native" in self.profiles:
             native.require()
         self.chance = random.Random(seed)
@@ -223,7 +223,7 @@ class FaultRun:
         # The baseline has the native backend's fork server, whose absence would hide a leak.
         self.warm_up({"native"}.intersection(self.profiles))
         with Client(self.server.address) as client:
-            self.expect(found, "sessions", lambda: client.list_sessions())
+            self.expect(found, "sessions", client.list_sessions)
         self.expect(found, "containers beside the pool's", lambda: self.containers()[1:])
         self.expect(found, "the server's children", lambda: self.children()[self.kept_children :])
         self.expect(found, "what the server holds", lambda: server_leaks(self.baseline, self.census()))
@@ -232,7 +232,7 @@ class FaultRun:
             found.append(f"the server exited with {status}")
         self.expect(found, "containers", self.containers)
         self.expect(found, "processes", lambda: [one for one in self.descendants if processes.runs(one)])
-        found += [f"the server logged {line}" for line in self.server.log.splitlines() if _is_alarm(line)]
+        found += [f"the server logged {line}" for line in self.server.log.splitlines() if is_alarm(line)]
         texts = {name: (self.folder / name).read_text() for name in ("history", "log", "client-log")}
         found += exposures(texts | {"a sandbox's description": "".join(self.descriptions)})
         if noise := (self.folder / "noise").read_text():
@@ -266,8 +266,13 @@ def _session_of(container):
     return SessionRecord.from_text(note).session_id if note else None
 
 
-def _is_alarm(line):
-    return not line.startswith("{") or '"level": "error"' in line
+def calls_of(workload):
+    """The kinds of call that it makes on each profile."""
+    calls = defaultdict(set)
+    for choice in WORKLOADS[workload].split(","):
+        kind, profile = choice.split(":")
+        calls[profile] |= project.calls_on(profile) if kind == "project" else {"step"}
+    return calls
 
 
 def run(folder, faults, seed, workload="all"):
@@ -282,7 +287,10 @@ def run(folder, faults, seed, workload="all"):
     calls = [(begun[event["token"]], event) for event in events if event["event"] == "end"]
     summary = {
         "faults": dict(Counter(event["kind"] for event in events if event["event"] == "fault")),
+        "sandboxes killed": dict(Counter(e["profile"] for e in events if e.get("kind") == "kill_sandbox")),
         "calls": dict(Counter(begin["kind"] for begin in begun.values())),
+        "calls that succeeded": successes(events),
+        "not put to the test": list(untried(events, calls_of(workload))),
         "steps": dict(Counter(end["outcome"] for begin, end in calls if begin["kind"] == "step")),
         "failures": dict(Counter(end["outcome"] for _, end in calls if end["outcome"] != "ok")),
         "seconds per fault": round(pace, 2),

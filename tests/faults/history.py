@@ -64,6 +64,33 @@ def server_leaks(before, after):
     return dict(Counter(after) - Counter(before | pools))
 
 
+def is_alarm(line):
+    """Whether a line of the server's log is an error, or text that got past its logger."""
+    return not line.startswith("{") or '"level": "error"' in line
+
+
+def successes(events):
+    """By profile, how many calls of each kind succeeded."""
+    succeeded = {event["token"] for event in events if event.get("outcome") == "ok"}
+    counts = defaultdict(Counter)
+    for event in events:
+        if event["event"] == "begin" and "profile" in event and event["token"] in succeeded:
+            counts[event["profile"]][event["kind"]] += 1
+    return dict(counts)
+
+
+def untried(events, calls):
+    """Name what a run never put to the test. `calls` has the kinds of call that are due on each profile."""
+    done = successes(events)
+    killed = {event["profile"] for event in events if event.get("kind") == "kill_sandbox"}
+    for profile, kinds in calls.items():
+        yield from (
+            f"no {kind} succeeded on {profile}" for kind in sorted(kinds - set(done.get(profile, ())))
+        )
+        if profile not in killed:
+            yield f"no {profile} sandbox was killed"
+
+
 def _is_own(text, token):
     """A fault can drop a step's pieces of output, but never repeat one or bring in another step's."""
     return re.fullmatch(f"({re.escape(token)})?\n?" * 2, text) is not None

@@ -13,6 +13,14 @@ WEIGHTS = {"edit": 5, "ask": 2, "command": 4, "transfer": 3, "checkpoint": 2, "r
 FINAL = ("SessionNotFoundError", "ServerUnavailableError", "untyped")
 
 
+def weights_on(profile):
+    return {kind: weight for kind, weight in WEIGHTS.items() if (kind, profile) != ("command", "wasm")}
+
+
+def calls_on(profile):
+    return {*weights_on(profile), "upload", "download"} - {"transfer"}
+
+
 class StepEnded(Exception):
     """Carries a step's error to the history."""
 
@@ -30,7 +38,7 @@ class Project:
         if self.box is None:
             time.sleep(0.5)
             return
-        weights = {kind: n for kind, n in WEIGHTS.items() if (kind, self.profile) != ("command", "wasm")}
+        weights = weights_on(self.profile)
         for kind in self.chance.choices(list(weights), list(weights.values()), k=self.chance.randint(10, 40)):
             if outcome in FINAL or self.worker.stopping.is_set():
                 break

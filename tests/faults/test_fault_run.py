@@ -1,7 +1,7 @@
 import pytest
 
 from tests.faults import fault_run
-from tests.faults.history import server_leaks, violations
+from tests.faults.history import is_alarm, server_leaks, untried, violations
 
 
 @pytest.mark.docker
@@ -9,6 +9,13 @@ def test_a_short_run_breaks_no_promise(tmp_path):
     summary, found = fault_run.run(tmp_path, faults=24, seed=1, workload="steps")
     assert found == []
     assert set(summary["faults"]) == set(fault_run.WEIGHTS) and summary["steps"]["ok"] > 50
+
+
+@pytest.mark.long
+def test_a_short_run_with_projects_breaks_no_promise(tmp_path):
+    summary, found = fault_run.run(tmp_path, faults=20, seed=1, workload="all")
+    assert found == []
+    assert set(summary["faults"]) == set(fault_run.WEIGHTS) and summary["calls"]["look"] > 20
 
 
 def step(token="t", time=0, session="s", profile="docker", count=1):
@@ -45,6 +52,7 @@ def step(token="t", time=0, session="s", profile="docker", count=1):
         ("end", {"time": 999}, False, "took 999"),
         ("end", {"token": "u"}, False, "never ended"),
         ("holdings", {"descriptors": 50}, True, "leaked descriptors"),
+        ("holdings", {"threads": 4}, True, "leaked threads"),
         ("holdings", {"loops": 4}, True, "leaked loops"),
     ],
 )
@@ -63,6 +71,21 @@ def fault(kind, time=25, **fields):
 
 def kill(victim, profile="docker", **fields):
     return fault("kill_sandbox", victim=victim, profile=profile, **fields)
+
+
+def test_a_run_names_what_it_left_untried():
+    events, calls = [*step().values(), kill("s")], {"docker": {"step"}}
+    assert list(untried(events, calls)) == []
+    assert list(untried(events[:-1], calls)) == ["no docker sandbox was killed"]
+    failed = [event | {"outcome": "sandbox_lost"} if event["event"] == "end" else event for event in events]
+    assert list(untried(failed, calls)) == ["no step succeeded on docker"]
+    found = list(untried(events, fault_run.calls_of("all")))
+    assert "no fork succeeded on native" in found and "no command succeeded on wasm" not in found
+
+
+def test_an_error_or_stray_text_in_the_servers_log_is_an_alarm():
+    lines = ['{"level": "warning"}', '{"level": "error"}', "Traceback (most recent call last):"]
+    assert list(map(is_alarm, lines)) == [False, True, True]
 
 
 def loss(outcome, profile, session="s", last_good=20):

@@ -109,6 +109,7 @@ def test_a_project_that_goes_well_has_no_violations():
         ("last", {"delivered": ["one"]}, "gone from the host: ['two']"),
         ("last", last(edits=[]), "gone from the sandbox: ['one']"),
         ("last", last(repo="upload"), "downloaded edit lost"),
+        ("upload", {"output": ["a"]}, "left out"),
         ("download", {"output": ["upload"] * FILES}, "did not deliver"),
         ("download", {"left": ["a"]}, "did not deliver"),
         ("ask", {"output": {"got": "Bearer other"}}, "not the site's"),
