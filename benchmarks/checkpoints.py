@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import functools
 import os
-import statistics
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
 
-from benchmarks.support.measuring import heading, milliseconds, row, seconds, shared_server
+from benchmarks.support.measuring import (
+    first_result,
+    heading,
+    medians,
+    milliseconds,
+    row,
+    seconds,
+    shared_server,
+    value,
+)
 from sandgate import Sandbox
 
 RUNS = 5
@@ -38,16 +45,9 @@ time.perf_counter() - began
 SMALL = "rows = list(range(1000))\nopen('notes.txt', 'w').write('notes')"
 
 
-def value(box: Sandbox, code: str) -> Any:
-    result = box.run(code)
-    assert result.error is None, result.error.message
-    return result.value
-
-
-def medians(measure: Callable[[], tuple[float, ...]], runs: int = RUNS) -> list[float]:
-    """The variants take turns, after one round that warms them up."""
+def warm_medians(measure: Callable[[], tuple[float, ...]], runs: int = RUNS) -> list[float]:
     measure()
-    return [statistics.median(times) for times in zip(*(measure() for _ in range(runs)), strict=True)]
+    return medians(measure, runs)
 
 
 def beside(duration: float, floor: float) -> str:
@@ -73,23 +73,20 @@ def going_back(backend: str) -> None:
     with Sandbox(backend, packages=packages, memory_mb=MEMORY_MB) as box:
         for megabytes in SIZES_MB:
             value(box, fill.format(megabytes=megabytes))
-            floor, *costs = medians(measure)
+            floor, *costs = warm_medians(measure)
             way = " and ".join(ways)
             row(backend, megabytes, way, milliseconds(floor), *(beside(cost, floor) for cost in costs))
 
 
 def forking(backend: str, server: str | None) -> None:
-    def first_result(make: Callable[[], Sandbox]) -> float:
+    def settled(make: Callable[[], Sandbox]) -> float:
         # Each variant must find the last sandbox gone, and any spare one ready.
         time.sleep(SETTLE_SECONDS)
-        began = time.perf_counter()
-        with make() as made:
-            value(made, "1")
-            return time.perf_counter() - began
+        return first_result(make)
 
     with (new := functools.partial(Sandbox, backend, server=server))() as box:
         value(box, SMALL)
-        start, fork = medians(lambda: (first_result(new), first_result(box.fork)))
+        start, fork = warm_medians(lambda: (settled(new), settled(box.fork)))
     row(
         f"{backend}, {'no pool' if server else 'with a spare sandbox'}",
         milliseconds(start),
@@ -112,12 +109,11 @@ def recovering(backend: str) -> None:
     ):
         for box in (plain, saved, undone):
             value(box, SMALL)
-        floor, *costs = medians(lambda: tuple(map(after_a_pause, (plain, saved, undone))), 11)
+        floor, *costs = warm_medians(lambda: tuple(map(after_a_pause, (plain, saved, undone))), 11)
     row(backend, milliseconds(floor), *(beside(cost, floor) for cost in costs))
 
 
 def main() -> None:
-    os.environ.pop("SANDGATE_SERVER", None)
     os.environ["SANDGATE_PYODIDE_URL"] = "off"
     backends = sys.argv[1:] or ["native", "docker", "wasm"]
     columns = "Data, MB", "Way", "Pickled both ways inside", "checkpoint", "restore and a step"

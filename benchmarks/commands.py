@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import socket
 import statistics
 import sys
@@ -81,7 +80,6 @@ def streams(backend: str) -> None:
 
 
 def main() -> None:
-    os.environ.pop("SANDGATE_SERVER", None)
     backends = sys.argv[1:] or ["native", "docker"]
     heading("A command", "Median, in ms", "subprocess.run inside", "exec", "More", "The first exec")
     for backend in backends:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import statistics
 from collections.abc import Callable
 from functools import partial
@@ -61,8 +60,6 @@ def measure_all(place: str, box: Sandbox, groups: Groups) -> None:
 
 def main() -> None:
     connect().close()
-    # The server that is measured must be this process's only child.
-    os.environ.pop("SANDGATE_SERVER", None)
     heading("Where the time goes", "In ms", "Median", "Client's CPU", "Server's", "Engine's", "Guest's")
     with bare_round_trip() as round_trip:
         measure("Bare transport", local_processes(), round_trip, STEPS)

@@ -5,15 +5,13 @@ from __future__ import annotations
 import io
 import itertools
 import os
-import statistics
 import sys
 import tarfile
 import tempfile
 import tracemalloc
-from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.support.measuring import MB, heading, milliseconds, row, seconds
+from benchmarks.support.measuring import MB, heading, medians, milliseconds, row, seconds, value
 from sandgate import Sandbox
 
 RUNS = 5
@@ -35,34 +33,25 @@ def fill(top: Path) -> dict[int, Path]:
     return {50_000: top, 10_000: top / "0", 5000: top / "0/0", 1000: top / "0/0/0"}
 
 
-def medians(runs: int, *measures: Callable[[int], float]) -> list[float]:
-    """They take turns, so that a busy moment slows all alike."""
-    rounds = [[measure(number) for measure in measures] for number in range(runs)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
-
-
-def run(box: Sandbox, code: str) -> object:
-    result = box.run(code)
-    if result.error is not None:
-        raise RuntimeError(result.error.message)
-    return result.value
-
-
 def copying(backend: str, source: Path, count: int) -> None:
     def by_tar(to: str) -> None:
         archive = io.BytesIO()
         with tarfile.open(fileobj=archive, mode="w") as tar:
             tar.add(source, ".")
         box.write_file("in.tar", archive.getvalue())
-        run(box, EXTRACT.format(to))
+        value(box, EXTRACT.format(to))
 
-    with Sandbox(backend) as box, tempfile.TemporaryDirectory() as out:
-        floor, upload, download = medians(
-            RUNS if count <= 1000 else 1,
-            lambda n: seconds(lambda: by_tar(f"tar{n}")),
-            lambda n: seconds(lambda: box.upload(source, f"up{n}")),
-            lambda n: seconds(lambda: box.download(f"up{n}", Path(out, str(n)))),
+    def measure() -> tuple[float, float, float]:
+        number = next(numbers)
+        return (
+            seconds(lambda: by_tar(f"tar{number}")),
+            seconds(lambda: box.upload(source, f"up{number}")),
+            seconds(lambda: box.download(f"up{number}", Path(out, str(number)))),
         )
+
+    numbers = itertools.count()
+    with Sandbox(backend) as box, tempfile.TemporaryDirectory() as out:
+        floor, upload, download = medians(measure, RUNS if count <= 1000 else 1)
         tracemalloc.start()
         box.upload(source, "traced")
         peak = tracemalloc.get_traced_memory()[1] / MB
@@ -78,20 +67,20 @@ def stepping(backend: str, source: Path) -> None:
         for path in paths:
             os.stat(path)
 
-    def floor(_: int) -> float:
-        inside = run(box, STAT)
-        assert isinstance(inside, float)
-        return seconds(stat_here) + inside
+    def measure() -> tuple[float, float]:
+        return value(box, STAT) + seconds(stat_here), seconds(lambda: value(box, "1"))
 
     with tempfile.TemporaryDirectory() as out, Sandbox(backend, files=[source], output_dir=out) as box:
-        run(box, COLLECT_PATHS)
-        stat, step = medians(15 if len(paths) <= 5000 else 3, floor, lambda _: seconds(lambda: run(box, "1")))
+        value(box, COLLECT_PATHS)
+        stat, step = medians(measure, 15 if len(paths) <= 5000 else 3)
     row(f"{len(paths):,} files, {backend}", milliseconds(stat), milliseconds(step), f"{step / stat:.2f}")
 
 
 def listing(box: Sandbox, count: int) -> None:
-    run(box, f"import os\nos.mkdir('{count}')\nfor n in range({count}): open(f'{count}/{{n}}', 'w').close()")
-    stat = seconds(lambda: run(box, f"[entry.stat() for entry in os.scandir('{count}')] and 0"))
+    value(
+        box, f"import os\nos.mkdir('{count}')\nfor n in range({count}): open(f'{count}/{{n}}', 'w').close()"
+    )
+    stat = seconds(lambda: value(box, f"[entry.stat() for entry in os.scandir('{count}')] and 0"))
     listed = seconds(lambda: box.list_files(str(count)))
     row(f"{count:,} files", milliseconds(stat), milliseconds(listed), f"{listed / count * 1e6:.1f}")
 

@@ -101,7 +101,7 @@ def print_sizing(costs: dict[str, Cost], in_pod_mb: float, pod_kb: float, starts
     }
     measuring.heading("Scaled up", f"{SESSIONS:,} sessions, extrapolated", "Need")
     for name, need in rows.items():
-        print(f"| {name} | {need} |")
+        measuring.row(name, need)
 
 
 def main() -> None:

@@ -11,11 +11,21 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import psutil
 
-from benchmarks.support.measuring import MB, heading, milliseconds, row, seconds, shared_server, summary
+from benchmarks.support.measuring import (
+    MB,
+    first_result,
+    heading,
+    milliseconds,
+    row,
+    seconds,
+    shared_server,
+    summary,
+)
 from sandgate import AsyncSandbox, Sandbox
 
 RUNS = 30
@@ -33,13 +43,6 @@ EMPTY += [sys.executable, "-I", "-S", "-c", ""]
 IMPORT = [sys.executable, "-c", "import pandas"]
 
 
-def first_result(address: str, profile: str, code: str) -> float:
-    began = time.perf_counter()
-    with Sandbox(profile, server=address) as box:
-        assert box.run(code).value == 2
-        return time.perf_counter() - began
-
-
 def compare(name: str, own: Callable[[], float], floor_name: str, floor: list[str], runs: int) -> None:
     times, floors = [], []
     for _ in range(runs):
@@ -54,25 +57,18 @@ def compare(name: str, own: Callable[[], float], floor_name: str, floor: list[st
 
 
 def starts(address: str) -> None:
+    def start(profile: str, code: str = "1 + 1") -> float:
+        return first_result(partial(Sandbox, profile, server=address), code)
+
     heading("Native starts", "To the first result, with no pool", "ms", "Floor", "ms", "Ratio")
-    pandas, cold, empty = "import pandas\n1 + 1", iter(range(COLD_RUNS)), "An empty Python under bubblewrap"
-    first_result(address, "native", "1 + 1")
-    first_result(address, "pandas", pandas)
-    compare("A sandbox", lambda: first_result(address, "native", "1 + 1"), empty, EMPTY, RUNS)
-    compare(
-        "With pandas preloaded",
-        lambda: first_result(address, "pandas", pandas),
-        '`python -c "import pandas"`',
-        IMPORT,
-        RUNS // 2,
-    )
-    compare(
-        "A profile's first, which also starts its fork server",
-        lambda: first_result(address, f"cold{next(cold)}", "1 + 1"),
-        empty,
-        EMPTY,
-        COLD_RUNS,
-    )
+    plain, preloaded = partial(start, "native"), partial(start, "pandas", "import pandas\n1 + 1")
+    cold, empty = iter(range(COLD_RUNS)), "An empty Python under bubblewrap"
+    plain()
+    preloaded()
+    compare("A sandbox", plain, empty, EMPTY, RUNS)
+    compare("With pandas preloaded", preloaded, '`python -c "import pandas"`', IMPORT, RUNS // 2)
+    first = "A profile's first, which also starts its fork server"
+    compare(first, lambda: start(f"cold{next(cold)}"), empty, EMPTY, COLD_RUNS)
 
 
 def megabytes_each(processes: set[psutil.Process], count: int) -> tuple[str, str]:

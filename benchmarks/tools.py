@@ -8,8 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from benchmarks.support import measuring
-from benchmarks.support.measuring import heading, milliseconds, repeat, row
+from benchmarks.support.measuring import heading, milliseconds, repeat, row, seconds, value
 from sandgate import Sandbox
 
 SLOW_CALLS = 6
@@ -39,11 +38,7 @@ TOOLS = {"wait": wait, "quick": lambda _: None, "orders": lambda count: list(map
 
 
 def median_of(box: Sandbox, code: str, runs: int) -> float:
-    def step() -> None:
-        if error := box.run(code).error:
-            raise RuntimeError(error.message)
-
-    return statistics.median(repeat(step, runs))
+    return statistics.median(repeat(partial(value, box, code), runs))
 
 
 def in_this_process() -> None:
@@ -55,11 +50,11 @@ def main() -> None:
     with Sandbox("docker", tools=TOOLS) as docker, Sandbox("wasm", tools=TOOLS) as wasm:
         boxes = {"Docker": docker, "Wasm": wasm}
         heading("Six tools of one second each", "In ms", "One run")
-        row("Threads, with no sandbox", milliseconds(measuring.seconds(in_this_process)))
+        row("Threads, with no sandbox", milliseconds(seconds(in_this_process)))
         for name, box in boxes.items():
-            box.run("import asyncio\nfrom concurrent.futures import ThreadPoolExecutor")
+            value(box, "import asyncio\nfrom concurrent.futures import ThreadPoolExecutor")
             for form, code in FORMS.items():
-                box.run(code.format(tool="quick", count=SLOW_CALLS))
+                value(box, code.format(tool="quick", count=SLOW_CALLS))
                 taken = median_of(box, code.format(tool="wait", count=SLOW_CALLS), 1)
                 row(f"{name}, {form}", milliseconds(taken))
         heading("Ten times the tool calls", "In ms", f"{MANY_CALLS:,}", f"{10 * MANY_CALLS:,}", "Ratio")

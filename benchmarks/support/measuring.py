@@ -16,6 +16,7 @@ from typing import Any
 
 import psutil
 
+from sandgate import Sandbox
 from tests.services import ServerProcess
 
 MB = 1_000_000
@@ -36,6 +37,27 @@ def repeat(action: Callable[[], object], runs: int, pause: float = 0) -> list[fl
     return times
 
 
+def medians(measure: Callable[[], Sequence[float]], runs: int) -> list[float]:
+    """`measure` times each variant once. So they take turns, and a busy moment slows all alike."""
+    return [statistics.median(times) for times in zip(*(measure() for _ in range(runs)), strict=True)]
+
+
+def value(box: Sandbox, code: str) -> Any:
+    """A step that fails must not pass for a quick one."""
+    result = box.run(code)
+    if result.error is not None:
+        raise RuntimeError(result.error.message)
+    return result.value
+
+
+def first_result(start: Callable[[], Sandbox], code: str = "1") -> float:
+    """From asking for a sandbox to its first step's result."""
+    began = time.perf_counter()
+    with start() as box:
+        value(box, code)
+        return time.perf_counter() - began
+
+
 def summary(times: Sequence[float]) -> str:
     """The median and the 99th percentile, which for under 100 runs is the slowest."""
     p99 = sorted(times)[math.ceil(len(times) * 0.99) - 1]
@@ -43,8 +65,8 @@ def summary(times: Sequence[float]) -> str:
 
 
 def milliseconds(duration: float) -> str:
-    value = duration * 1000
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+    number = duration * 1000
+    return f"{number:,.{0 if number >= 100 else 1 if number >= 10 else 2}f}"
 
 
 def heading(title: str, *cells: str) -> None:
@@ -96,9 +118,9 @@ def processor_seconds(process: psutil.Process) -> float:
     return time.clock_gettime(~process.pid << 3 | 2)
 
 
-def container_of(box: Any) -> str:
+def container_of(box: Sandbox) -> str:
     """The engine names a container's host by the start of its id."""
-    return str(box.run("__import__('os').uname().nodename").value)
+    return str(value(box, "__import__('os').uname().nodename"))
 
 
 def container_megabytes(engine: Any, container_id: str) -> float:
