@@ -43,14 +43,14 @@ test-slow: compiled
 test-docker: compiled
 	$(PYTEST) --tier docker
 
-test-long: compiled
+test-long: compiled $(EXAMPLES)/.ready $(DEEPAGENTS_CODE)/.ready
 	$(PYTEST) --tier long
 
 test-kubernetes: compiled
 	scripts/kubernetes-cluster run env $(PYTEST) --tier kubernetes
 
 test-frameworks: RUNNER := $(FRAMEWORKS)/bin/python
-test-frameworks: compiled $(FRAMEWORKS)/.ready $(EXAMPLES)/.ready $(DEEPAGENTS_CODE)/.ready
+test-frameworks: compiled $(FRAMEWORKS)/.ready
 	$(PYTEST) --tier frameworks tests/frameworks
 
 # A short set, on the oldest Python with the lowest dependencies, and on the newest.
@@ -58,7 +58,7 @@ test-oldest test-newest: test-%: $(BIN)/uv
 	scripts/test-versions $* $(PYTEST_OPTIONS)
 
 # Arguments choose among the tests that .venv can run.
-test-all: compiled $(if $(PYTEST_ARGS),,test-frameworks)
+test-all: compiled $(if $(PYTEST_ARGS),,test-frameworks $(EXAMPLES)/.ready $(DEEPAGENTS_CODE)/.ready)
 	$(PYTEST) --every-case
 
 fuzz: compiled

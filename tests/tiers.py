@@ -23,16 +23,28 @@ TIER_OF_BACKEND = {
 TIER_OF_FIXTURE = {"docker": "docker", "engine": "docker"}
 TIER_OF_FOLDER = {
     "frameworks": "frameworks",
+    "more_frameworks": "long",
     "kubernetes": "kubernetes",
     "docker": "docker",
     "browser": "slow",
     "clouds": "slow",
     "jupyter": "slow",
 }
-# By backend, the files and folders that are in the long tier. Another backend runs the same cases in CI.
+# By backend, the folders, files and tests that are in the long tier. Another backend runs them in CI.
 LONG_ON = {
-    "docker": {"cli"},
-    "jupyter": {"test_agent.py", "test_network.py", "test_packages.py", "test_processes.py"},
+    "docker": {
+        "cli",
+        "test_arrays_and_frames_bring_their_packages",
+        "test_plots_come_back_as_images_also_after_an_error",
+        "test_shown_plots_and_images_come_back",
+    },
+    "jupyter": {
+        "test_agent.py",
+        "test_network.py",
+        "test_packages.py",
+        "test_processes.py",
+        "test_memory_limit_is_named",
+    },
 }
 
 # What `--portable` runs. It uses Wasm alone, and no signal, terminal, shell script or /proc.
@@ -69,11 +81,12 @@ def tier_of(item):
     # A parameter names a backend only in a test that sets backends up.
     sets_up = hasattr(item, "callspec") and "arguments_for" in item.fixturenames
     chosen = [value for value in item.callspec.params.values() if isinstance(value, str)] if sets_up else []
+    place = {item.path.parent.name, item.path.name, item.originalname}
     named = {
         *(marker.name for marker in item.iter_markers()),
         item.get_closest_marker("heavy_packages") and "slow",
         *map(TIER_OF_BACKEND.get, chosen),
-        *("long" for name in chosen if LONG_ON.get(name, set()) & {item.path.name, item.path.parent.name}),
+        *("long" for name in chosen if LONG_ON.get(name, set()) & place),
         *map(TIER_OF_FIXTURE.get, item.fixturenames),
         TIER_OF_FOLDER.get(item.path.parent.name),
     }

@@ -49,6 +49,7 @@ def test_team():
     assert example("team.py")["main"](model) == 100 * PAID.total() / len(ORDERS)
 
 
+@pytest.mark.long
 def test_plot(docker, tmp_path):
     model = ScriptedModel(
         "import pandas as pd, matplotlib.pyplot as plt\norders = pd.read_csv('orders.csv')\n"

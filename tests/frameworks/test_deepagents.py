@@ -2,9 +2,6 @@
 
 import asyncio
 import gc
-import json
-import os
-import subprocess
 import threading
 
 import pytest
@@ -21,7 +18,7 @@ from langgraph.types import Command
 
 from sandgate import errors
 from sandgate.adapters.deepagents import PythonMiddleware, SandgateSandbox, middleware
-from tests.services import ROOT, eventually
+from tests.services import eventually
 
 RELATIVE = "The suite expects relative paths from glob, and deepagents now gives absolute ones."
 KNOWN_FAILURES = {
@@ -33,7 +30,6 @@ KNOWN_FAILURES = {
     "test_glob_with_character_class": RELATIVE,
     "test_glob_with_question_mark": RELATIVE,
 }
-COMMAND_LINE = ROOT / ".tools/deepagents-code/bin/python"
 GO = {"messages": "Go."}
 THREAD = {"configurable": {"thread_id": "1"}}
 APPROVE = Command(resume={"decisions": [{"type": "approve"}]})
@@ -269,13 +265,3 @@ def test_mistakes_in_the_middlewares_options_are_refused_at_once(shared):
         PythonMiddleware(shared, packages=["pandas"])
     with pytest.raises(errors.ConfigurationError, match="'snd', which matches none"):
         PythonMiddleware(tools=[results], ask=["snd"], approve=bool)
-
-
-def test_the_command_line_finds_the_provider_and_makes_attaches_and_deletes(server, sessions, tmp_path):
-    printed = subprocess.check_output(
-        [COMMAND_LINE, ROOT / "tests/frameworks/scripted/play_deepagents_code.py", server],
-        env=os.environ | {"DEEPAGENTS_HOME": str(tmp_path)},
-        cwd=tmp_path,
-    )
-    seen = json.loads(printed.splitlines()[-1])
-    assert seen == {"working_dir": "/workspace", "region": "eu", "note": "kept", "deleted": True}
