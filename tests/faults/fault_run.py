@@ -60,6 +60,8 @@ WEIGHTS = {
     "cut_engine": 12,
     "stall_engine": 8,
 }
+# Long enough for a killed client's lease to lapse, and for its sandbox to be removed.
+LEAK_SECONDS = 90
 
 
 class FaultRun:
@@ -242,7 +244,7 @@ class FaultRun:
     @staticmethod
     def expect(found, what, leftovers):
         try:
-            eventually(lambda: not leftovers(), 90)
+            eventually(lambda: not leftovers(), LEAK_SECONDS)
         except AssertionError:
             found.append(f"{what} leaked: {leftovers()}")
 

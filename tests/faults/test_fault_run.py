@@ -1,5 +1,9 @@
+import contextlib
+
 import pytest
 
+from sandgate import Client
+from sandgate_conformance.keyed_site import VALUE
 from tests.faults import fault_run
 from tests.faults.history import is_alarm, server_leaks, untried, violations
 
@@ -16,6 +20,24 @@ def test_a_short_run_with_projects_breaks_no_promise(tmp_path):
     summary, found = fault_run.run(tmp_path, faults=20, seed=1, workload="all")
     assert found == []
     assert set(summary["faults"]) == set(fault_run.WEIGHTS) and summary["calls"]["look"] > 20
+
+
+@pytest.mark.long
+def test_what_is_left_behind_is_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(fault_run, "LEAK_SECONDS", 1)
+    with contextlib.closing(fault_run.FaultRun(tmp_path, 1, "steps")) as trial:
+        trial.begin(workers=0)
+        with Client(trial.server.address, retry_seconds=0) as client:
+            left = [client.create_session(profile, progress=False) for profile in trial.profiles]
+            (tmp_path / "client-log").write_text(VALUE)
+            (tmp_path / "noise").write_text("a warning")
+            found = "\n".join(trial.finish()[1])
+            for session in left:
+                session.detach()
+    for what in ("sessions", "containers", "containers beside the pool's", "the server's children"):
+        assert f"{what} leaked" in found
+    assert "what the server holds leaked" in found and all(session.id in found for session in left)
+    assert "the secret's value is in client-log" in found and "a client printed a warning" in found
 
 
 def step(token="t", time=0, session="s", profile="docker", count=1):
