@@ -57,9 +57,7 @@ class HostPattern:
         return self.matches(other.name, port) or other.matches(self.name, port)
 
     def __str__(self) -> str:
-        if self.port is None:
-            return self.name
-        return f"[{self.name}]:{self.port}" if ":" in self.name else f"{self.name}:{self.port}"
+        return self.name if self.port is None else endpoint(self.name, self.port)
 
 
 @dataclass(frozen=True)
@@ -148,6 +146,10 @@ class NetworkRule:
         if ceiling.open or self.open:
             return ceiling.open
         return all(any(top.matches(own.name, own.port) for top in ceiling.hosts) for own in self.hosts)
+
+
+def endpoint(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def canonical_host(host: str) -> str:

@@ -53,6 +53,12 @@ async def cancel_and_wait(task: asyncio.Task[Any] | None) -> None:
         await asyncio.wait([task])
 
 
+def abandon(task: asyncio.Future[Any]) -> None:
+    """Cancel work that nobody will wait for, and keep asyncio from logging its error."""
+    task.cancel()
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+
+
 async def run_all(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Run them together. The first failure stops the others, and is raised as it is."""
     try:

@@ -20,6 +20,7 @@ from ..config.file import ConfigError, load_config, split_address
 from ..config.units import to_moment, to_seconds
 from ..errors import ServiceError
 from ..guest.handle import RELEASED
+from ..network_rule import endpoint
 from ..packages import to_requirements
 from ..profiles.profile import Profile
 from .checks import doubts_about, missing_tokens_file
@@ -82,8 +83,7 @@ def health(config: ConfigOption = None) -> None:
             raise ConfigError('listeners: all have TLS. Add one with address = "unix:PATH" for this check.')
         if not address.startswith("unix:"):
             host, port = split_address(address, "listeners")
-            host = "localhost" if host in ("0.0.0.0", "::") else host
-            address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+            address = endpoint("localhost" if host in ("0.0.0.0", "::") else host, port)
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         stub: Any = health_pb2_grpc.HealthStub(channel)
         try:

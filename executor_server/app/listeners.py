@@ -15,6 +15,7 @@ import grpc
 from ..auth.gate import authenticates
 from ..config import DEFAULT_ADDRESS, Config, Listener, Tls
 from ..config.file import ConfigError, split_address
+from ..network_rule import endpoint
 
 
 def check_listeners(config: Config) -> None:
@@ -56,11 +57,11 @@ def _addresses(config: Config) -> Iterator[tuple[str, tuple[str, int | None]]]:
     for key, address in named.items():
         if address.startswith("unix:"):
             yield key, (address, None)
-        elif (endpoint := split_address(address, key))[1]:
-            yield key, endpoint
+        elif (place := split_address(address, key))[1]:
+            yield key, place
     key, metrics = "telemetry.metrics_address", config.telemetry.metrics_address
-    if metrics and (endpoint := split_address(metrics, key))[1]:
-        yield key, endpoint
+    if metrics and (place := split_address(metrics, key))[1]:
+        yield key, place
 
 
 def read_certificates(tls: Tls, key: str) -> grpc.ServerCertificateConfiguration:
@@ -94,10 +95,9 @@ class BoundListener:
             self._bind(server)
             return
         host, port = split_address(self.address, "address")
-        shown = f"[{host}]" if ":" in host else host
-        self.address = f"{shown}:{port}"
+        self.address = endpoint(host, port)
         self.endpoint = (host, self._bind(server))
-        self.address = f"{shown}:{self.endpoint[1]}"
+        self.address = endpoint(*self.endpoint)
 
     def renew_certificates(self) -> None:
         """New connections get what the files hold now."""

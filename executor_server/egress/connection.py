@@ -8,7 +8,8 @@ import ssl
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, cast
 
-from .policy import Address, NetworkError, endpoint
+from ..network_rule import endpoint
+from .policy import Address, NetworkError
 
 # Each direction buffers this much, plus one read or send.
 BUFFER_BYTES = 256 * 1024

@@ -9,7 +9,7 @@ import socket
 from collections.abc import Callable, Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 
-from ..network_rule import NetworkRule, canonical_host, is_host
+from ..network_rule import NetworkRule, canonical_host, endpoint, is_host
 
 Address = IPv4Address | IPv6Address
 
@@ -160,10 +160,6 @@ def is_public(address: Address) -> bool:
         if address not in _GLOBAL_UNICAST or (isatap and not is_public(last_four)):
             return False
     return address.is_global and not any(address in network for network in _NOT_PUBLIC)
-
-
-def endpoint(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _unmapped(address: Address) -> Address:

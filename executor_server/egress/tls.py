@@ -1,4 +1,4 @@
-"""TLS that the server speaks for a guest that has none."""
+"""TLS that the server speaks: for a guest that has none, and to a secret's host."""
 
 from __future__ import annotations
 

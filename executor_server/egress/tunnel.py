@@ -43,7 +43,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, TypeVar
 import pydantic
 from pydantic import Field
 
-from ..network_rule import NetworkRule, canonical_host, is_host
+from ..network_rule import NetworkRule, SecretRule, canonical_host, is_host
 from .connection import BUFFER_BYTES, Connection
 from .policy import Address, NetworkError, Policy, fixed_addresses
 from .tls import TlsOptions, default_authorities
@@ -275,11 +275,10 @@ class Egress:
     def _to_secret_host(self, number: int) -> Connection | None:
         """Return the connection if it is open, leads to a secret's host, and is not intercepted."""
         found = self._find(number)
-        if isinstance(found, Connection) and any(
-            rule.covers(found.host, found.port) for rule in self._secrets
-        ):
-            return found if found.ready() else None
-        return None
+        return found if isinstance(found, Connection) and self._secrets_for(found) and found.ready() else None
+
+    def _secrets_for(self, connection: Connection) -> list[SecretRule]:
+        return [rule for rule in self._secrets if rule.covers(connection.host, connection.port)]
 
     def _intercept(self, number: int, vault: Vault | None, server_name: str | None) -> bool:
         connection = self._to_secret_host(number)
@@ -298,9 +297,7 @@ class Egress:
             from .secrets.requests import check_plain
 
             try:
-                check_plain(
-                    data, [rule for rule in self._secrets if rule.covers(connection.host, connection.port)]
-                )
+                check_plain(data, self._secrets_for(connection))
             except NetworkError as error:
                 connection.fail(error)
 

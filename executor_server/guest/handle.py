@@ -36,6 +36,7 @@ _REOPEN_SECONDS = 30
 _REQUEST_SECONDS = 120
 _RECONNECT_DELAYS = (0.0, 0.2, 1.0, 3.0)
 _MAX_RECONNECTS_A_MINUTE = 30
+_CONNECT_ERRORS = (Disconnected, GuestFault, ErrorReply, TimeoutError, OSError)
 
 RELEASED = Ending(Cause.VANISHED, "The session was deleted.")
 UNRESPONSIVE = Ending(Cause.UNRESPONSIVE, "The sandbox stopped answering.")
@@ -131,7 +132,7 @@ class Guest:
         """Connect for the first time. The caller destroys the sandbox if this fails."""
         try:
             await self._connect(resume, _REOPEN_SECONDS if resume else _OPEN_SECONDS)
-        except (Disconnected, GuestFault, ErrorReply, TimeoutError, OSError) as error:
+        except _CONNECT_ERRORS as error:
             ending = await self._why_ended() or UNRESPONSIVE
             if ending.cause is Cause.OUT_OF_MEMORY:
                 remedy = f"Give it more than memory_mb={self.spec.memory_mb}."
@@ -145,7 +146,7 @@ class Guest:
         for _ in range(2):
             try:
                 await self._connect(resume=True, seconds=seconds)
-            except (ServiceError, Disconnected, GuestFault, ErrorReply, TimeoutError, OSError) as error:
+            except (ServiceError, *_CONNECT_ERRORS) as error:
                 if ending := await self._why_ended():
                     return ending
                 # Only a connection that broke is tried again. A silent guest has had its time.
@@ -326,9 +327,7 @@ class Guest:
             if give_up or not self.sandbox.reconnects:
                 break
             await self._disconnect()
-            with contextlib.suppress(
-                ServiceError, Disconnected, GuestFault, ErrorReply, TimeoutError, OSError
-            ):
+            with contextlib.suppress(ServiceError, *_CONNECT_ERRORS):
                 await self._connect(resume=True, seconds=_REOPEN_SECONDS)
                 return None
         return _CONNECTION_LOST

@@ -12,6 +12,7 @@ from executor_api.v1.value_pb2 import Chunk, Chunked, Value, ValueOptions
 
 from ..backends.base import Cause, Ending
 from ..errors import Reason, ServiceError
+from ..tasks import abandon
 from .fields import GuestFault, GuestValue, Message
 from .handle import Guest
 
@@ -134,5 +135,4 @@ async def download(guest: Guest, value: GuestValue) -> AsyncGenerator[Chunk]:
             yield Chunk(data=data)
     finally:
         for _, reply in asked:
-            if not reply.cancel() and not reply.cancelled():
-                reply.exception()
+            abandon(reply)

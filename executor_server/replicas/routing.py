@@ -133,7 +133,7 @@ class Replicas:
                     break
                 if question.want is Action.RENEW:
                     question = Question(want=Action.DESCRIBE, with_usage=question.with_usage)
-            if registry.draining:
+            if registry.stopping:
                 raise shutting_down()
             if entry.holder not in ("", ledger.holder) and session_id not in self.takeover.arriving:
                 text = await ledger.ask(entry, question.model_dump_json(), ANSWER_SECONDS)

@@ -93,7 +93,7 @@ class Takeover:
         await asyncio.gather(*(self._sweep(*pair) for pair in self._registry.ledgers()))
         for session in list(self._registry.sessions.values()):
             if session.guest is None and await self.has(session.id):
-                session.replace_if_shared()
+                session.replace_for_next_server()
 
     async def _answer(self, entry: Entry, question: str) -> str:
         early = None
@@ -134,7 +134,7 @@ class Takeover:
             session.lose(ending)
         self._register(session, arrival)
         # It may have been taken from here again while its latest step was rejoined.
-        if registry.draining or session.refusal is not None:
+        if registry.stopping or session.refusal is not None:
             await registry.leave(session, "moved", session.refusal or shutting_down())
 
     def _register(self, session: Session, arrival: Arrival) -> None:

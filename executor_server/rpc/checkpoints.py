@@ -28,10 +28,10 @@ from ..guest.transfers import TransferDeadline, check_chunk
 from ..sessions.descriptions import describe_session
 from ..sessions.limits.code_time import CodeTime
 from ..sessions.session import Session
-from ..tasks import run_to_completion
+from ..tasks import abandon, run_to_completion
 from .audited import audited
 from .handlers import Servicer, peek, rpc, to_its_end
-from .request_ids import MAX_REQUEST_ID_CHARS
+from .request_ids import check_request_id
 
 _ID = re.compile(r"cp-([0-9]{1,19})-[0-9a-f]{16}")
 _MAX_LEFT_OUT = 1000
@@ -46,10 +46,7 @@ class CheckpointRpcs(Servicer):
     async def CreateCheckpoint(
         self, request: pb.CreateCheckpointRequest, caller: Caller, call: RpcContext
     ) -> pb.CreateCheckpointResponse:
-        if len(request.request_id) > MAX_REQUEST_ID_CHARS:
-            raise ServiceError(
-                Reason.LIMIT_EXCEEDED, f"request_id is over {MAX_REQUEST_ID_CHARS} characters."
-            )
+        check_request_id(request.request_id)
         session = await self.replicas.find(caller, request.session_id)
         seed = f"{session.id} {request.request_id or secrets.token_hex()}"
         async with self._working(session, request.generation, "checkpoint_created") as (guest, facts):
@@ -132,7 +129,7 @@ class CheckpointRpcs(Servicer):
                     yield guest, facts
                 except ErrorReply as error:
                     if error.code == "protocol":
-                        await _check_release(guest)
+                        await _check_has_checkpoints(guest)
                     raise _refusal(session, error) from None
 
 
@@ -167,8 +164,7 @@ async def _save(
             await write(response)
             reply, response = await following, pb.SaveStateResponse()
         finally:
-            if not following.cancel() and not following.cancelled():
-                following.exception()
+            abandon(following)
 
 
 async def _pass_on(guest: Guest, requests: AsyncIterator[pb.LoadStateRequest]) -> int:
@@ -211,7 +207,7 @@ def _not_found() -> ServiceError:
     )
 
 
-async def _check_release(guest: Guest) -> None:
+async def _check_has_checkpoints(guest: Guest) -> None:
     """A guest has one code for an unknown request and for a fault, so make a request that cannot fail."""
     try:
         await guest.ask("release_checkpoint", {"name": f"cp-0-{0:016x}"})

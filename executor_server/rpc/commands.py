@@ -13,7 +13,7 @@ from ..auth.caller import Caller, RpcContext
 from ..errors import Reason, ServiceError
 from ..sessions.registry import shutting_down
 from ..sessions.session import Session
-from ..tasks import spawn
+from ..tasks import abandon, spawn
 from . import ports
 from .handlers import Servicer, peek, rpc
 from .tickets import ticket
@@ -58,7 +58,7 @@ class CommandRpcs(Servicer):
                 response, latest = await answer(request), request
                 while request.to_end and not response.HasField("exit"):
                     response = await answer(latest := _next_request(latest, response))
-                if self.registry.draining and not following:
+                if self.registry.stopping and not following:
                     raise shutting_down()
 
         with place:
@@ -104,9 +104,7 @@ class CommandRpcs(Servicer):
         try:
             await asyncio.wait([task])
         finally:
-            task.cancel()
-            # If the client has gone, nobody is left to tell of an error.
-            task.add_done_callback(lambda _: task.cancelled() or task.exception())
+            abandon(task)
             del self.registry.streams[task]
         if task.cancelled():
             raise shutting_down()

@@ -36,10 +36,8 @@ Request = TypeVar("Request", pb.SendToolsRequest, pb.SendVariablesRequest)
 
 
 async def send_tools(session: Session, generation: int, requests: AsyncIterator[pb.SendToolsRequest]) -> None:
-    requests, allowed = (
-        session.lock.reading(requests),
-        CodeTime(session.profile, session.record, _MIN_SECONDS),
-    )
+    requests = session.lock.reading(requests)
+    allowed = CodeTime(session.profile, session.record, _MIN_SECONDS)
     async with session.use(generation) as guest:
         on_host: dict[str, bool] = {}
         async for request in requests:
@@ -59,10 +57,8 @@ async def send_tools(session: Session, generation: int, requests: AsyncIterator[
 async def send_variables(
     session: Session, generation: int, requests: AsyncIterator[pb.SendVariablesRequest]
 ) -> None:
-    requests, allowed = (
-        session.lock.reading(requests),
-        CodeTime(session.profile, session.record, _MIN_SECONDS),
-    )
+    requests = session.lock.reading(requests)
+    allowed = CodeTime(session.profile, session.record, _MIN_SECONDS)
     async with session.use(generation) as guest:
         async for request in requests:
             if not _has_item(request, "variable"):
@@ -84,10 +80,8 @@ async def get_variable(
 ) -> None:
     name = _check_name(request.name)
     fields = {"name": name, "options": transfers.options_for_guest(request.value_options)}
-    write, allowed = (
-        session.lock.writing(write),
-        CodeTime(session.profile, session.record, session.record.timeout_seconds + 10),
-    )
+    write = session.lock.writing(write)
+    allowed = CodeTime(session.profile, session.record, session.record.timeout_seconds + 10)
     async with session.use(request.generation) as guest:
         try:
             reply = await allowed.ask(guest, "get_variable", fields)

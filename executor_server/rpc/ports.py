@@ -54,7 +54,7 @@ async def forward(
         await run_all([connection.send(requests), connection.receive(call)])
     finally:
         commands.connections -= 1
-        commands.mark_used()
+        session.mark_used()
         spawn(connection.close())
 
 

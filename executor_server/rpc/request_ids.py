@@ -11,8 +11,13 @@ from executor_api.v1.session_pb2 import WatchProgressResponse
 from ..errors import Reason, ServiceError
 from ..progress import Progress, no_progress
 
-MAX_REQUEST_ID_CHARS = 128
+_MAX_CHARS = 128
 Key = tuple[str, str]
+
+
+def check_request_id(request_id: str) -> None:
+    if len(request_id) > _MAX_CHARS:
+        raise ServiceError(Reason.LIMIT_EXCEEDED, f"request_id is over {_MAX_CHARS} characters.")
 
 
 class _Report:
@@ -38,10 +43,7 @@ class RequestIds:
 
     @contextlib.contextmanager
     def reporting(self, key: Key) -> Iterator[Progress]:
-        if len(key[1]) > MAX_REQUEST_ID_CHARS:
-            raise ServiceError(
-                Reason.LIMIT_EXCEEDED, f"request_id is over {MAX_REQUEST_ID_CHARS} characters."
-            )
+        check_request_id(key[1])
         if not key[1] or key in self._reports:
             yield no_progress
             return

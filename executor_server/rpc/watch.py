@@ -61,7 +61,7 @@ class WatchRpcs(Servicer):
             cursor, settled, begun = response.cursor, response.caught_up, True
             if settled and (over or not request.follow):
                 return
-            if settled and self.registry.draining:
+            if settled and self.registry.stopping:
                 raise shutting_down()
             crowding = max(1, self._watchers[caller.tenant] / _PROMPT_WATCHERS)
             await asyncio.sleep(pause * crowding if settled else 0)

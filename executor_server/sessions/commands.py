@@ -44,11 +44,12 @@ class Owner(Protocol):
     guest: Guest | None
     refusal: ServiceError | None
     used: float
-    renewed: float
     last_ending: str
 
     @property
     def running(self) -> bool: ...
+
+    def mark_used(self) -> None: ...
 
     async def beside_steps(self, generation: int) -> Guest: ...
 
@@ -159,9 +160,6 @@ class SessionCommands:
     ) -> Message:
         return await ask(guest, op, fields, payload, words=words, excused=lambda: self._session.running)
 
-    def mark_used(self) -> None:
-        self._session.renewed = self._session.used = time.monotonic()
-
     @contextlib.contextmanager
     def _call(self) -> Iterator[None]:
         if self._calls >= _MAX_WAITING_CALLS:
@@ -174,7 +172,7 @@ class SessionCommands:
             yield
         finally:
             self._calls -= 1
-            self.mark_used()
+            self._session.mark_used()
 
     def _terms(self, command: pb.Command) -> dict[str, Any]:
         profile, timeout = self._session.profile, self._session.record.timeout_seconds

@@ -31,7 +31,6 @@ async def look(session: Session, op: str, fields: Mapping[str, Any]) -> Message:
             if step is not None and step.running and not (guest.info.threaded or step.waits_for_client):
                 raise _busy("This sandbox cannot read files while a step runs.")
             _, reply = guest.link.request(op, fields)
-            reply.add_done_callback(lambda _: reply.cancelled() or reply.exception())
             return await asyncio.shield(reply)
     except TimeoutError:
         raise _busy("The sandbox is busy with its owner's work.") from None

@@ -49,12 +49,12 @@ class Sweeper:
         """
         awaited = []
         for pool in self._registry.catalog.to_sweep():
+            profile, listing = pool.profile, self._spawn(self._list(pool))
             if _restores(pool):
-                self._registry.unlisted.add(pool.profile.name)
-                awaited.append(listing := self._spawn(self._list(pool)))
+                self._registry.unlisted.add(profile.name)
+                awaited.append(listing)
                 self._spawn(self._sweep_first(pool, listing))
             else:
-                profile, listing = pool.profile, self._spawn(self._list(pool))
                 self._spawn(self._sweep(pool, listing))
                 if self._registry.catalog.is_configured(profile.name) and not profile.backend.metered:
                     awaited.append(listing)
@@ -69,12 +69,12 @@ class Sweeper:
         await asyncio.gather(*(self._sweep(pool, self._list(pool)) for pool in pools))
         for session in list(self._registry.sessions.values()):
             if _restores(session.pool):
-                session.replace_if_shared()
+                session.replace_for_next_server()
 
     def stop(self) -> None:
         """What is not restored yet is left for the next server."""
         # Set this first, or a call that waits for a restore would be told that its session is gone.
-        self._registry.draining = True
+        self._registry.stopping = True
         for task in self._tasks:
             task.cancel()
 
@@ -199,7 +199,7 @@ class Sweeper:
             raise
         finally:
             del registry.restoring[session.id]
-        session.renewed = session.used = time.monotonic()
+        session.mark_used()
         registry.sessions[session.id] = session
         registry.observer.session_started(session.record, "restored", time.monotonic() - began, "")
 

@@ -99,8 +99,8 @@ class Registry:
         # Each ended session's tenant and why it ended, so that errors say why and no sweep restores it.
         self.ended: OrderedDict[str, tuple[str, str]] = OrderedDict()
         # The server is shutting down. While it lingers, it still serves what the next server will take up.
-        self.draining = self.lingering = False
-        # An operator has asked it to open no more sessions.
+        self.stopping = self.lingering = False
+        # An operator is draining it, so it opens no more sessions.
         self.closed_to_new = False
         # The tasks that serve commands' and ports' streams, each with a function that has it end soon.
         self.streams: dict[asyncio.Task[None], Callable[[], object]] = {}
@@ -163,7 +163,7 @@ class Registry:
             return session
         if not session_id:
             raise ServiceError(Reason.INVALID_ARGUMENT, "session_id is empty. CreateSession gives one.")
-        if self.draining:
+        if self.stopping:
             raise shutting_down()
         tenant, why = self.ended.get(session_id, ("", ""))
         if tenant == caller.tenant:
@@ -289,7 +289,7 @@ class Registry:
         return max(session.lease_seconds, self.config.lifetimes.lease_seconds)
 
     def _too_late_for(self, pool: Pool) -> bool:
-        return self.draining and not (self.lingering and self.outlives(pool))
+        return self.stopping and not (self.lingering and self.outlives(pool))
 
     def _charge_restart(self, tenant: str) -> float:
         rules = self.config.tenants.get(tenant) if self.shared else None

@@ -70,7 +70,7 @@ class Session:
         self.meter = Meter(self, observer)
         self.vault = open_vault(record, self.profile, lambda *use: observer.secret_used(self.record, *use))
         self._observer = observer
-        self.lock = GuestLock(self.commands.mark_used)
+        self.lock = GuestLock(self.mark_used)
         self._paused_until = 0.0
         self._starting: asyncio.Task[bool] | None = None
         self._storing: asyncio.Task[None] | None = None
@@ -103,6 +103,10 @@ class Session:
 
     def renew(self) -> None:
         self.renewed = time.monotonic()
+
+    def mark_used(self) -> None:
+        """Renew the lease, and put off the end for idleness too."""
+        self.renewed = self.used = time.monotonic()
 
     def supply(self, secrets: Sequence[Secret]) -> None:
         """Take the values of the client's secrets, which it repeats in case the server has restarted."""
@@ -150,13 +154,13 @@ class Session:
             self.on_moved()
             return
         self._observer.sandbox_lost(self.record, ending.cause)
-        self.last_ending = ending.message
+        self.last_ending = step_errors.with_advice(ending, self.record.memory_mb)
         self.record = dataclasses.replace(self.record, generation=self.record.generation + 1)
         self.tools, self.last_step = frozenset(), 0
         self._paused_until = time.monotonic() + self.charge_restart()
-        self.replace_if_shared()
+        self.replace_for_next_server()
 
-    def replace_if_shared(self) -> None:
+    def replace_for_next_server(self) -> None:
         """Replace a lost sandbox now if another server may take the session: it finds it by its sandbox."""
         if self.pool.keeps_sessions and self.guest is None and not self._closed:
             self._replace()
@@ -177,7 +181,7 @@ class Session:
                     raise ServiceError(Reason.BACKEND_UNAVAILABLE, message, retry_after=0) from None
                 raise self.refusal or self._replaced() from None
             finally:
-                self.renewed = self.used = time.monotonic()
+                self.mark_used()
 
     async def beside_steps(self, generation: int) -> Guest:
         """The guest, for new work that takes no turn."""
@@ -364,7 +368,7 @@ class Session:
         return self.step
 
     def _step_ended(self, result: pb.StepResult) -> None:
-        self.renewed = self.used = time.monotonic()
+        self.mark_used()
         # Replace a lost sandbox now, since the client is about to send its tools again.
         if self.guest is None and self.refusal is None and self.used >= self._paused_until:
             self._replace()

@@ -20,7 +20,7 @@ async def wind_down(registry: Registry, grace: float) -> None:
     loop = asyncio.get_running_loop()
     deadline = loop.time() + grace
     # Meanwhile the sessions that will survive are served as ever.
-    registry.draining = registry.lingering = True
+    registry.stopping = registry.lingering = True
     _stop_streams(registry)
     while loop.time() < deadline:
         # A Run whose step has no number cannot be repeated, so its client could not learn the outcome.

@@ -95,7 +95,7 @@ def lost(ending: Ending, stop: StopReason | None, memory_mb: int, done: str) -> 
     """The sandbox ended while the step ran. `done` is the step's `effects`."""
     if ending.cause is Cause.OUT_OF_MEMORY:
         kind, type_name = pb.STEP_ERROR_KIND_OUT_OF_MEMORY, "MemoryError"
-        message = _sentences(ending.message, _memory_advice(memory_mb), done, GONE)
+        message = _sentences(with_advice(ending, memory_mb), done, GONE)
     elif stop is not None and ending.cause is not Cause.UNREACHABLE:
         kind, type_name = stop.kind, stop.type
         message = _sentences(f"{stop.what}, and its code would not stop.", done, GONE, stop.advice)
@@ -105,6 +105,12 @@ def lost(ending: Ending, stop: StopReason | None, memory_mb: int, done: str) -> 
     return pb.StepError(
         kind=kind, type=type_name, message=message, summary=ending.message, sandbox_replaced=True
     )
+
+
+def with_advice(ending: Ending, memory_mb: int) -> str:
+    """Why a sandbox ended, and how to avoid that. A backend says only what happened."""
+    is_memory = ending.cause is Cause.OUT_OF_MEMORY
+    return _sentences(ending.message, _memory_advice(memory_mb) if is_memory else "")
 
 
 def unknown(*, replaced: bool) -> pb.StepError:
@@ -117,7 +123,7 @@ def unknown(*, replaced: bool) -> pb.StepError:
 
 
 def _memory_advice(memory_mb: int) -> str:
-    return f"Its memory limit is {memory_mb} MB: delete large variables, or work on smaller pieces."
+    return f"Its memory limit, `memory_mb`, is {memory_mb} MB: keep less data, or work on smaller pieces."
 
 
 def _sentences(*parts: str) -> str:

@@ -28,7 +28,7 @@ class BufferedHandler(logging.Handler):
 
     def __init__(self, fd: int, on_dropped: Callable[[int], object], limit: int = BUFFER_BYTES) -> None:
         super().__init__()
-        self.on_dropped = on_dropped
+        self._on_dropped = on_dropped
         self._fd = fd
         self._limit = limit
         # Lines, and between them the counts of those that were dropped. The first is being written.
@@ -41,7 +41,7 @@ class BufferedHandler(logging.Handler):
             line = self._encode(record)
         except Exception:
             # The usual report of a bad record goes to stderr, which is what may be stuck.
-            self.on_dropped(1)
+            self._on_dropped(1)
             return
         with self._changed:
             if not self._backlog:
@@ -52,7 +52,7 @@ class BufferedHandler(logging.Handler):
                     self._backlog[-1] = last + 1
                 else:
                     self._backlog.append(1)
-                self.on_dropped(1)
+                self._on_dropped(1)
                 return
             self._backlog.append(line)
             self._bytes += len(line)

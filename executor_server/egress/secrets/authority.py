@@ -18,6 +18,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from ...network_rule import HostPattern, is_address
 
 _PEM = serialization.Encoding.PEM
+_ISSUER = "Sandgate secrets authority"
 # Not from the clock, since the sandbox's may differ. The key is of use only while its session lasts.
 _VALID = datetime.datetime(2020, 1, 1), datetime.datetime(2120, 1, 1)
 
@@ -40,9 +41,10 @@ class Authority:
             x509.IPAddress(ipaddress.ip_network(host)) if is_address(host) else x509.DNSName(host)
             for host in (*names, "invalid", "0.0.0.0")
         ]
+        # It may sign certificates and revocation lists, and nothing else.
         usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
         return (
-            self._builder("Sandgate secrets authority", self._key)
+            self._builder(_ISSUER, self._key)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(usage, critical=True)
             .add_extension(x509.NameConstraints(permitted, None), critical=True)
@@ -79,7 +81,7 @@ class Authority:
         return (
             x509.CertificateBuilder()
             .subject_name(_named(subject))
-            .issuer_name(_named("Sandgate secrets authority"))
+            .issuer_name(_named(_ISSUER))
             .public_key(key.public_key())
             .serial_number(x509.random_serial_number())
             .not_valid_before(_VALID[0])

@@ -6,7 +6,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 
 import h11
 
-from ..policy import NetworkError, endpoint
+from ...network_rule import endpoint
+from ..policy import NetworkError
 from .refusal import Refusal
 from .requests import Outgoing
 from .responses import Incoming, scrubbed_head

@@ -112,9 +112,11 @@ class Interception:
                 self._guest_tls = GuestTls(await context_for(Identity(vault.seed, upstream.host)))
             await vault.wait_for_values(upstream.host, upstream.port)
             own = self._authorities = self._keys()[0].authorities
+            options = TlsOptions(
+                verify=True, check_name=True, authorities=own, defaults=not own, protocols=("http/1.1",)
+            )
             async with asyncio.timeout(OPEN_SECONDS):
-                context = await context_for(TlsOptions(True, True, own, not own, ("http/1.1",)))
-                await upstream.secure(context, upstream.host)
+                await upstream.secure(await context_for(options), upstream.host)
         except Refusal as refusal:
             self._refusal = refusal
         except (NetworkError, OSError, ValueError) as error:
@@ -133,10 +135,8 @@ class Interception:
         upstream = self._upstream
         if self._refusal is not None:
             raise self._refusal
-        if (self._guest_tls.server_name if self._guest_tls else self._server_name) not in (
-            None,
-            upstream.host,
-        ):
+        named = self._guest_tls.server_name if self._guest_tls else self._server_name
+        if named not in (None, upstream.host):
             raise Refusal(421, f"The connection is to {upstream.label}, so TLS must name that host too.")
         keys = self._vault.keys(upstream.host, upstream.port)
         if len({key.authorities for key in keys}) > 1:

@@ -13,8 +13,8 @@ import h11
 
 from executor_api.secrets import placeholder
 
-from ...network_rule import HostPattern, SecretRule
-from ..policy import NetworkError, endpoint
+from ...network_rule import HostPattern, SecretRule, endpoint
+from ..policy import NetworkError
 from .refusal import Refusal
 from .vault import Key
 

@@ -1,4 +1,4 @@
-"""A session's secrets. Their values are here, in memory, and nowhere else."""
+"""A session's secrets. Their values are only in memory: a client's here, and an operator's in the profile."""
 
 from __future__ import annotations
 
@@ -86,9 +86,6 @@ class Vault:
 
     def lacks(self, rule: SecretRule) -> bool:
         return self._key(rule) is None
-
-    def covers(self, host: str, port: int) -> bool:
-        return any(rule.covers(host, port) for rule in self.rules)
 
     async def wait_for_values(self, host: str, port: int) -> None:
         if any(rule.covers(host, port) and self.lacks(rule) and not rule.from_profile for rule in self.rules):
