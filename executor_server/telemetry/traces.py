@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from executor_api.extras import how_to_install
 from executor_api.v1.step_pb2 import Step, StepResult
 
 from ..config.file import ConfigError
@@ -18,7 +19,7 @@ try:
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 except ImportError:
-    raise ConfigError("telemetry.otlp_endpoint needs the otel extra: pip install 'sandgate[otel]'") from None
+    raise ConfigError(f"telemetry.otlp_endpoint needs OpenTelemetry. {how_to_install('otel')}") from None
 
 _W3C = TraceContextTextMapPropagator()
 

@@ -1,5 +1,6 @@
 """Each way of installing gives, in an empty environment outside the checkout, an agent that runs."""
 
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -62,8 +63,9 @@ def test_client_wheel_has_no_server_and_uses_a_shared_one(tmp_path, serve):
         run_demo(python, tmp_path)
 
     console = [python.with_name("sandgate"), "console", "--server", address]
-    assert b"'sandgate-client[console]'" in subprocess.run(console, capture_output=True, timeout=240).stderr
-    uv("pip", "install", "--python", python, "--constraint", ROOT / "constraints.txt", f"{wheel}[console]")
+    refusal = subprocess.run(console, capture_output=True, text=True, timeout=240).stderr
+    libraries = shlex.split(refusal.partition("`console`, run: pip install ")[2])
+    uv("pip", "install", "--python", python, "--constraint", ROOT / "constraints.txt", *libraries)
     with subprocess.Popen(console, stdout=subprocess.PIPE, text=True) as process:
         try:
             page = httpx.get(process.stdout.readline().strip(), trust_env=False, timeout=60)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+from executor_api.extras import how_to_install
+
 
 @contextlib.contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
@@ -13,7 +15,6 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise ImportError(
-            f"This adapter's framework is missing or of another version ({error}). "
-            f"Run: pip install 'sandgate[{extra}]'",
+            f"This adapter's framework is missing or of another version ({error}). {how_to_install(extra)}",
             name=error.name,
         ) from error

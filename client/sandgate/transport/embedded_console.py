@@ -9,6 +9,8 @@ import os
 import subprocess
 import sys
 
+from executor_api.extras import how_to_install
+
 from .endpoint import Endpoint
 
 _STOP_SECONDS = 10
@@ -18,8 +20,7 @@ def lacking() -> str:
     """What to install before a console can run, if anything."""
     if all(map(importlib.util.find_spec, ("starlette", "uvicorn"))):
         return ""
-    wheel = "sandgate" if importlib.util.find_spec("executor_server") else "sandgate-client"
-    return f"The console needs the extra `console`. Run: pip install '{wheel}[console]'"
+    return f"The console lacks a library. {how_to_install('console')}"
 
 
 class EmbeddedConsole:

@@ -1,7 +1,6 @@
 """What all adapters share. Each one's own tests are in tests/frameworks."""
 
 import importlib
-import importlib.util
 import sys
 
 import pytest
@@ -20,12 +19,10 @@ FRAMEWORKS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in FRAMEWORKS if importlib.util.find_spec(f"sandgate.adapters.{name}")]
-)
+@pytest.mark.parametrize("name", FRAMEWORKS)
 def test_an_adapter_without_its_framework_names_the_extra(name, monkeypatch):
     monkeypatch.setitem(sys.modules, FRAMEWORKS[name], None)
-    with pytest.raises(ImportError, match=rf"pip install 'sandgate\[{name.replace('_', '-')}\]'"):
+    with pytest.raises(ImportError, match=f"`{name.replace('_', '-')}`, run: pip install"):
         importlib.import_module(f"sandgate.adapters.{name}")
 
 

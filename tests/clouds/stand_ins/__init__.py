@@ -13,7 +13,7 @@ _SDKS = {"e2b": "e2b_code_interpreter", "modal": "modal"}
 
 def require_sdk(name):
     if importlib.util.find_spec(_SDKS[name]) is None:
-        missing(name, f"pip install 'sandgate[{name}]'")
+        missing(name, f"pip install '.[{name}]'")
 
 
 @functools.cache

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from deepagents_code.integrations.sandbox_provider import (
-    SandboxInstallHint,
     SandboxNotFoundError,
     SandboxProvider,
     SandboxProviderMetadata,
@@ -25,7 +24,8 @@ class SandgateProvider(SandboxProvider):  # type: ignore[misc]  # It needs Pytho
 
     @property
     def metadata(self) -> SandboxProviderMetadata:
-        return SandboxProviderMetadata("sandgate", "/workspace", SandboxInstallHint("package", "sandgate"))
+        # With no hint on installing, which would look for Sandgate on an index.
+        return SandboxProviderMetadata("sandgate", "/workspace")
 
     def get_or_create(self, *, sandbox_id: str | None = None, **options: Any) -> SandgateSandbox:
         try:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from executor_api.extras import how_to_install
 from executor_api.limits import DEFAULT_LOG_CHARS, MAX_LOG_CHARS, MAX_OPEN_CALLS
 
 from ...errors import SandgateError
@@ -57,7 +58,7 @@ def mcp(
         from .server import serve
     except ImportError as error:
         raise SandgateError(
-            f"The MCP SDK is missing or of another version ({error}). Run: pip install 'sandgate[mcp]'"
+            f"The MCP SDK is missing or of another version ({error}). {how_to_install('mcp')}"
         ) from None
     from .servers.broker import Broker
     from .servers.config import read_servers
