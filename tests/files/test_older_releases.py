@@ -4,6 +4,7 @@ import pytest
 
 from executor_api.v1.service_pb2_grpc import ExecutorServiceStub
 from sandgate import errors
+from sandgate.cli.mcp.tools import SandboxTools
 from tests.files.trees import CRASH, read, write
 
 FORGET_REQUESTS = """
@@ -59,6 +60,12 @@ def use_files(box, tmp_path, remedy):
 
 def test_an_older_server(older_server, start, tmp_path):
     use_files(start(output_dir=tmp_path / "out"), tmp_path, "Upgrade the server")
+
+
+def test_the_mcp_tool_writes_to_an_older_server(older_server, start):
+    box = start()
+    SandboxTools(box, allow_install=False).write_file("made", "text")
+    assert box.read_file("made") == b"text"
 
 
 def test_an_older_guest(start, tmp_path):

@@ -6,7 +6,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 from contextvars import ContextVar
 from typing import Any
@@ -17,7 +16,7 @@ from executor_api.limits import MIB
 
 from ...client.stop import calling_step
 from ...control_codes import escape_control_codes
-from ...errors import InvalidRequestError, LimitExceededError, SandgateError
+from ...errors import InvalidRequestError, LimitExceededError
 from ...sandbox.blocking import Sandbox
 from ...sandbox.files.outputs import not_copied
 from ...sandbox.transcript import ABOUT_COMMANDS, Transcript
@@ -78,10 +77,7 @@ class _SandboxTool(Tool):
             raise InvalidRequestError(f"{path!r} is not UTF-8 text. Use code or a command on it.") from None
 
     async def _write(self, path: str, text: str, done: str) -> str:
-        # A write replaces a link, and the model means the file that it leads to.
-        with contextlib.suppress(SandgateError):
-            path = (await self._box._calls.stat_file(path)).path
-        problems = await self._box._calls.write_output(path, text)
+        problems = await self._box._calls.write_output(path, text, in_place=True)
         return f"{done}\n[{not_copied(problems)}]" if problems else done
 
 

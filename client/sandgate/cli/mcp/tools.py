@@ -21,7 +21,13 @@ from executor_api.v1.files_pb2 import FILE_KIND_FILE, FILE_KIND_FOLDER
 
 from ...client.stop import Stop
 from ...code_mode.names import SEARCH
-from ...errors import CommandNotFoundError, InvalidRequestError, LimitExceededError, SandgateError
+from ...errors import (
+    CommandNotFoundError,
+    InvalidRequestError,
+    LimitExceededError,
+    SandgateError,
+    UnenforceableError,
+)
 from ...results import StepResult
 from ...sandbox.blocking import Sandbox
 from ...sandbox.files.outputs import not_copied
@@ -161,7 +167,10 @@ class SandboxTools:
             data = content.encode() if text else base64.b64decode("".join(content.split()), validate=True)
         except ValueError as error:
             raise InvalidRequestError(f"The content is not valid {encoding}: {error}.") from None
-        problems = self._box.write_output(path, data)
+        try:
+            problems = self._box.write_output(path, data, in_place=True)
+        except UnenforceableError:  # An older server can only replace a link.
+            problems = self._box.write_output(path, data)
         notes = [f"[{not_copied(problems)}]"] if problems else []
         return _result("\n".join([f"Wrote {len(data):,} bytes to {path}.", *notes]))
 
