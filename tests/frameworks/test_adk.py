@@ -17,7 +17,7 @@ from sandgate import Client
 from sandgate.adapters.adk import SandgateCodeExecutor
 from sandgate.errors import UnknownOptionError
 
-GONE = "variables and files from earlier code are gone"
+GONE = "Variables and files from earlier code are gone"
 
 
 class Coder(BaseLlm):

@@ -59,6 +59,11 @@ class Recipe:
         return given
 
 
+def recovers(options: Mapping[str, Any]) -> bool:
+    """Whether a sandbox that replaces a lost one gets its variables and files."""
+    return bool(options["recover"] or options["rollback_on_error"])
+
+
 def converted_tools(tools: Iterable[T] | Mapping[str, T], convert: Callable[[T], Tool]) -> list[Tool]:
     """Frameworks take tools in a list, and Sandbox takes them by name. An adapter takes both."""
     if isinstance(tools, Mapping):

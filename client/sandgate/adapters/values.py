@@ -1,4 +1,4 @@
-"""A step's values, as frameworks expect them."""
+"""A step's result, as frameworks and their models expect it."""
 
 from __future__ import annotations
 
@@ -11,20 +11,19 @@ from pydantic_core import to_jsonable_python
 from executor_api.codec import Record, describe
 
 from ..results import Display, StepResult
+from ..sandbox.source.parsing import parse_or_empty
+
+# For a model whose conversation has outlived its sandbox.
+NEW_SANDBOX = "[This is a new sandbox. Variables and files from earlier code are gone.]"
 
 
-def parsed(code: str) -> ast.Module:
-    """An empty module, if the code is not plain Python. The sandbox is the one to say what is wrong."""
-    try:
-        return ast.parse(code)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return ast.Module([], [])
+def shows_value(code: str) -> bool:
+    """A step that ends in `rows = fetch()` has a value too, which its author did not ask to see.
 
-
-def ends_in_expression(code: str) -> bool:
-    """A step that ends in `rows = fetch()` has a value too, which its author did not ask to see."""
-    body = parsed(code).body
-    return bool(body) and isinstance(body[-1], ast.Expr)
+    Code that only the sandbox can parse, such as with a `!pip install` line, may have asked.
+    """
+    body = parse_or_empty(code).body
+    return not body or isinstance(body[-1], ast.Expr)
 
 
 def pictures(result: StepResult) -> list[Display]:

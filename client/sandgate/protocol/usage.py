@@ -1,11 +1,17 @@
-"""Reads what a session or a tenant uses."""
+"""Reads what a session is doing, and what it or a tenant uses."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from executor_api.v1.session_pb2 import Usage
+    from executor_api.v1.session_pb2 import Session, Usage
+
+
+def state_of(session: Session) -> str:
+    if session.HasField("end_time"):
+        return "ended"
+    return "running" if session.running or session.running_command else "idle"
 
 
 def usage_fields(usage: Usage) -> dict[str, Any]:

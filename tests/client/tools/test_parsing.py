@@ -8,6 +8,7 @@ import pytest
 from smolagents import Tool
 
 from sandgate import CodeAgent, SandboxExecutor
+from sandgate.adapters.values import shows_value
 from sandgate.sandbox.source.parsing import collector_paused
 from sandgate_conformance.scripted import ScriptedModel
 
@@ -49,6 +50,12 @@ def test_an_agent_is_saved_and_loaded(server, tmp_path):
         agent.save(tmp_path)
         with CodeAgent.from_folder(tmp_path, model=ScriptedModel()) as loaded:
             assert loaded.tools["twice"](21) == 42
+
+
+def test_an_adapter_reads_a_steps_last_line():
+    with every_collection_parses():
+        assert shows_value("rows = fetch()\nrows") and not shows_value("rows = fetch()")
+        assert shows_value("!pip install six\nimport six\nsix.__name__")
 
 
 @pytest.mark.parametrize("enabled", [True, False])

@@ -17,9 +17,9 @@ from ... import errors
 from ...client.stop import Stop
 from ...protocol.arguments import check_code, names
 from ..recipe import Recipe
+from ..values import NEW_SANDBOX
 from .places import Key, Place, Places
 
-_GONE = "[This is a new sandbox: variables and files from earlier code are gone.]"
 _LOOK_SECONDS = 0.1
 
 
@@ -54,7 +54,7 @@ class SandgateCodeExecutor(BaseCodeExecutor):
             except errors.SessionNotFoundError:
                 # Such as after hours with no code. The server is well, so the conversation can go on.
                 place.sandbox.reset()
-                return CodeExecutionResult(stderr=f"The code did not finish.\n{_GONE}", exit_code=1)
+                return CodeExecutionResult(stderr=f"The code did not finish.\n{NEW_SANDBOX}", exit_code=1)
 
     def _run(
         self, place: Place, context: InvocationContext, given: CodeExecutionInput, stop: Stop
@@ -65,7 +65,7 @@ class SandgateCodeExecutor(BaseCodeExecutor):
         place.was_used = True
         # Without that service, ADK fails the run at the first file.
         files, notes = place.collect(result) if context.artifact_service else ([], [])
-        text = "\n".join([*([_GONE] if gone else []), result.report(), *notes])
+        text = "\n".join([*([NEW_SANDBOX] if gone else []), result.report(), *notes])
         # ADK takes any stderr for a failure, and then shows the model nothing else.
         if result.error is not None:
             return CodeExecutionResult(stderr=text, output_files=files, exit_code=1)

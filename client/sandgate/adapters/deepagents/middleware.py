@@ -38,12 +38,11 @@ from ...sandbox.blocking import Sandbox
 from ...transport.loop_waiting import LoopWaiting
 from ...transport.waiting import Blocking
 from ..recipe import Recipe, converted_tools
-from ..values import pictures
+from ..values import NEW_SANDBOX, pictures
 from .backend import SandgateSandbox, stoppable
 from .host_tools import Caller, GivenTool, caller, for_code, on_agents_loop
 
 _ABOUT = "Run Python code in a sandbox. The result has what it printed, and the value of its last line."
-_NEW_SANDBOX = "[This is a new sandbox. Variables and files from earlier calls are gone.]\n"
 # How long a paused or failed run's sandbox is sure to wait for the run to be resumed.
 _RESUME_SECONDS = 3600
 
@@ -97,7 +96,7 @@ class PythonMiddleware(AgentMiddleware[PythonState, Any]):
             ask=ask,
             approve=approve and on_agents_loop(approve),
         )
-        if self._catalog.unmatched:
+        if self._catalog.unmatched:  # The catalog lets pass a pattern that starts with a star.
             raise ConfigurationError(
                 f"`ask` has {self._catalog.unmatched[0]!r}, which matches none of `tools`."
             )
@@ -166,7 +165,7 @@ class PythonMiddleware(AgentMiddleware[PythonState, Any]):
         with self._ending_if_cancelled(request.state):
             return await handler(request)
 
-    def _run(self, run_id: str, notice: str = _NEW_SANDBOX) -> _Run:
+    def _run(self, run_id: str, notice: str = f"{NEW_SANDBOX}\n") -> _Run:
         """A run that was resumed too late, or in another process, gets a new sandbox."""
         if isinstance(self._source, _Run):
             return self._source

@@ -18,8 +18,9 @@ from executor_api.limits import FINAL_ANSWER
 from ... import errors
 from ...protocol.arguments import check_code
 from ...results import StepResult
-from ..recipe import Recipe
-from ..values import as_json, ends_in_expression, parsed, plain
+from ...sandbox.source.parsing import parse_or_empty
+from ..recipe import Recipe, recovers
+from ..values import as_json, plain, shows_value
 
 # DSPy's tools are closures over its models and their keys, so none may be copied into a sandbox.
 _REFUSED = ("sandbox_tools", "host_tools")
@@ -91,7 +92,7 @@ class SandgateInterpreter:
             result = self._checked(self.sandbox.run(code, variables=others or None), notice)
         if result.is_final_answer:
             return FinalOutput(result.value)
-        if result.value is None or not ends_in_expression(code):
+        if result.value is None or not shows_value(code):
             return (notice + result.logs).rstrip("\n") or None
         return notice + result.report() if notice else as_json(result.value)
 
@@ -134,7 +135,7 @@ class SandgateInterpreter:
         """DSPy asks that a lost session is not replaced. Return what `recover` has to tell the model."""
         if not (notice := self.sandbox.take_notice()):
             return ""
-        if not (self.sandbox.options["recover"] or self.sandbox.options["rollback_on_error"]):
+        if not recovers(self.sandbox.options):
             raise self._end("The sandbox was lost since the last execution.")
         return f"[{notice}]\n"
 
@@ -167,7 +168,7 @@ def _uses_dspy(code: str) -> bool:
                 return name.partition(".")[0]
         return ""
 
-    return "dspy" in map(names, ast.walk(parsed(code)))
+    return "dspy" in map(names, ast.walk(parse_or_empty(code)))
 
 
 def _describe(options: Mapping[str, Any]) -> Iterator[str]:

@@ -23,7 +23,7 @@ from ... import errors
 from ...sandbox.asynchronous import AsyncSandbox
 from ...transport.loop_waiting import LoopWaiting
 from ..commands import GONE, NO_STATUS, REPLACED, require_processes
-from ..recipe import Recipe
+from ..recipe import Recipe, recovers
 
 _ARCHIVE_ERRORS = (errors.SandgateError, tarfile.TarError, UnsafeTarMemberError)
 
@@ -147,7 +147,7 @@ class SandgateSandboxSession(BaseSandboxSession):
         try:
             yield
         except REPLACED:
-            if not (self._recipe.options["recover"] or self._recipe.options["rollback_on_error"]):
+            if not recovers(self._recipe.options):
                 self._note_empty()
             raise
         except errors.SessionNotFoundError:

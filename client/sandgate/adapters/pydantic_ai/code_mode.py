@@ -23,7 +23,7 @@ from ...protocol.arguments import check_code
 from ...results import StepResult
 from ...sandbox.asynchronous import AsyncSandbox
 from ..recipe import Recipe
-from ..values import as_json, ends_in_expression, pictures
+from ..values import NEW_SANDBOX, as_json, pictures, shows_value
 from .nested_calls import NestedCalls
 
 RUN_CODE = "run_code"
@@ -31,7 +31,6 @@ _PURPOSE = (
     "Run Python. You get what the code prints, and the value of its last line if that is an expression. "
     "Set `restart` to start again with no variables or files."
 )
-_GONE = "[This is a new sandbox: variables and files from earlier runs are gone.]\n"
 
 
 class _Arguments(TypedDict):
@@ -191,7 +190,7 @@ class _CodeToolset(WrapperToolset[AgentDepsT]):
         if calls.fatal is not None:
             raise calls.fatal
         if gone:
-            result = replace(result, logs=_GONE + result.logs)
+            result = replace(result, logs=f"{NEW_SANDBOX}\n{result.logs}")
         if result.error is not None:
             raise ModelRetry(result.report() + calls.summary())
         shown = [BinaryContent(d.data, media_type=d.mime_type) for d in pictures(result)]
@@ -211,7 +210,7 @@ def _ran_code_before(ctx: RunContext[Any]) -> bool:
 def _returned(result: StepResult, code: str, max_chars: int) -> Any:
     """In the shapes that Pydantic AI's own code modes return."""
     printed = {"output": result.logs} if result.logs else {}
-    if result.value is None or not (result.is_final_answer or ends_in_expression(code)):
+    if result.value is None or not (result.is_final_answer or shows_value(code)):
         return printed
     value = as_json(result.value)
     if len(text := json.dumps(value, ensure_ascii=False)) > max_chars:

@@ -29,7 +29,7 @@ from executor_api.v1 import files_pb2 as pb
 from ... import errors
 from ...sandbox.asynchronous import AsyncSandbox
 from ..commands import GONE, require_processes
-from ..recipe import Recipe
+from ..recipe import Recipe, recovers
 
 PROVIDER = "sandgate"
 _MAX_OUTPUT_BYTES = 10 * MIB
@@ -50,7 +50,7 @@ class SandgateWorkspaceBackend:
         recipe = Recipe(backend, without=("session_id",), **options)
         self.sandbox = recipe.asynchronous(session_id=ref and ref.id)
         self._given = ref
-        self._recovers = recipe.options["recover"] or recipe.options["rollback_on_error"]
+        self._recovers = recovers(recipe.options)
         self._starting = asyncio.Lock()
         self._root = ""
         self._on_created: Callable[[SandgateWorkspaceBackend], None] = lambda backend: None

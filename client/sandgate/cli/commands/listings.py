@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ...errors import SessionNotFoundError
-from ...protocol.usage import usage_fields
+from ...protocol.usage import state_of, usage_fields
 from ..exits import FAILED
 from ..options import AsJson, ServerOptions, TenantName, parse_labels
 from ..terminal import one_line, print_json, print_table, say, tell
@@ -52,7 +52,7 @@ def ls(
                     session.id,
                     session.profile,
                     session.tenant,
-                    "running" if session.running or session.running_command else "idle",
+                    state_of(session),
                     str(session.last_step),
                     _age(time.time() - session.create_time.seconds),
                     *_usage_cells(session.usage),

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 from executor_api.v1 import session_pb2, watch_pb2
 
-from ...protocol.usage import usage_fields
+from ...protocol.usage import state_of, usage_fields
 from ...results import Display
 from .content import form_of
 from .highlighting import highlight
@@ -29,7 +29,7 @@ def describe_row(session: session_pb2.Session) -> dict[str, Any]:
         "tenant": session.tenant,
         "profile": session.profile,
         "labels": sorted(session.labels.items()),
-        "state": "ended" if ended else "running" if session.running or session.running_command else "idle",
+        "state": state_of(session),
         "end_reason": session.end_reason,
         "created": session.create_time.ToMilliseconds(),
         "ended": session.end_time.ToMilliseconds() if ended else None,

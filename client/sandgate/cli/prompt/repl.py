@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ... import errors
+from ...sandbox.source.parsing import parse_or_empty
 from ..exits import FAILED, in_own_terms
 from ..options import SandboxOptions, ServerOptions, SessionId
 from ..terminal import Stream, one_line, say, tell
@@ -156,11 +157,8 @@ def is_complete(lines: list[str]) -> bool:
 
 
 def _last_statement(source: str) -> ast.stmt | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return next(reversed(ast.parse(source).body), None)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+    with warnings.catch_warnings(action="ignore"):
+        return next(reversed(parse_or_empty(source).body), None)
 
 
 def _show_value(source: str, result: StepResult) -> None:

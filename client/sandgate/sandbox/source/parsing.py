@@ -33,6 +33,14 @@ def parse(source: str) -> ast.Module:
         return ast.parse(source)
 
 
+def parse_or_empty(code: str) -> ast.Module:
+    """An empty module, if a step's code is not plain Python. The sandbox is the one to say what is wrong."""
+    try:
+        return parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.Module([], [])
+
+
 def parse_expression(source: str) -> ast.expr:
     with collector_paused():
         return ast.parse(source, mode="eval").body
