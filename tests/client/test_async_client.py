@@ -32,6 +32,13 @@ async def test_values_files_and_tools_of_both_kinds(session):
     assert await session.get_variable("data") == await session.read_file("f") == data
 
 
+async def test_an_async_listener_of_events_is_awaited(server, session):
+    batches = asyncio.Queue()
+    async with AsyncClient(server.address) as client:
+        await client.watch_events(batches.put, session.id)
+    assert batches.get_nowait().events
+
+
 async def test_the_loop_runs_during_a_step_and_cancelling_stops_it(session):
     started = asyncio.Event()
     step = asyncio.create_task(

@@ -176,6 +176,7 @@ def test_a_sandbox_lost_between_steps_is_reported_before_code_runs_on_the_new_on
         ({"timeout": 0}, errors.InvalidRequestError, "timeout"),
         ({"timeout": float("nan")}, errors.InvalidRequestError, "timeout"),
         ({"memory_mb": "1G"}, errors.InvalidRequestError, "memory_mb"),
+        ({"retry_seconds": "5"}, errors.ConfigurationError, "retry_seconds"),
         ({"network": 1}, errors.InvalidRequestError, "network"),
         ({"packages": [None]}, errors.InvalidRequestError, "packages"),
         ({"labels": {"n": 1}}, errors.InvalidRequestError, "labels"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -12,7 +13,7 @@ from executor_api.v1 import session_pb2 as pb
 
 from ..errors import ConfigurationError, InvalidRequestError, SandgateError, UnenforceableError
 from ..protocol import wire
-from ..protocol.arguments import check_seconds, check_tool_concurrency, names
+from ..protocol.arguments import check_seconds, check_tool_concurrency, is_whole, names
 from ..protocol.secret import Secret, check_secrets, lacking, with_values
 from ..transport.connection import QUICK_SECONDS, Connection, RetryBudget
 from ..transport.endpoint import Tls, shared_endpoint
@@ -34,8 +35,8 @@ class ServiceCalls:
         insecure: bool | None,
         retry_seconds: float,
     ) -> None:
-        if not 0 <= retry_seconds < math.inf:
-            raise ConfigurationError(f"retry_seconds must be 0 or more, not {retry_seconds!r}.")
+        if not (isinstance(retry_seconds, int | float) and 0 <= retry_seconds < math.inf):
+            raise ConfigurationError(f"retry_seconds must be a number, 0 or more, not {retry_seconds!r}.")
         self._waiting = waiting
         self.connection = Connection(shared_endpoint(server, token, tls, insecure), retry_seconds)
 
@@ -180,7 +181,7 @@ class ServiceCalls:
                     return
                 self.connection.reached, request.cursor = True, news.cursor
                 retries.renew()
-                on_events(news)
+                await self._waiting.invoke(functools.partial(on_events, news))
         finally:
             call.cancel()
 
@@ -205,7 +206,7 @@ class ServiceCalls:
 def _limits(timeout: float | None, memory_mb: int | None, network: bool | Sequence[str] | None) -> pb.Limits:
     limits = pb.Limits(timeout_seconds=check_seconds(timeout))
     if memory_mb is not None:
-        if isinstance(memory_mb, bool) or not isinstance(memory_mb, int) or not 0 < memory_mb < 2**32:
+        if not is_whole(memory_mb, 1, 2**32 - 1):
             raise InvalidRequestError(f"memory_mb must be a whole number above 0, not {memory_mb!r}.")
         limits.memory_mb = memory_mb
     if isinstance(network, bool):

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
+from ..errors import InvalidRequestError
+
 
 class Stop:
     """Interrupts one step, even if it is pulled before that step starts. Any thread may pull it."""
@@ -30,6 +32,11 @@ class Stop:
             yield
         finally:
             self._actions.remove(action)
+
+
+def check_stop(stop: object) -> None:
+    if not isinstance(stop, Stop | None):
+        raise InvalidRequestError(f"stop must be a sandgate.Stop, not a {type(stop).__name__}.")
 
 
 # Inside a host tool of a Sandbox, the Stop of the step that called the tool.

@@ -15,10 +15,17 @@ from .wire import sendable
 INSTALL_HINT = "the user can add it with `packages=`"
 
 
+def is_number(value: object) -> bool:
+    """Python counts a bool as one, but a caller who gives one has made a mistake."""
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def is_whole(value: object, least: int, most: float = math.inf) -> bool:
+    return isinstance(value, int) and is_number(value) and least <= value <= most
+
+
 def check_seconds(timeout: float | None) -> float | None:
-    if timeout is not None and (
-        isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout < math.inf
-    ):
+    if timeout is not None and not (is_number(timeout) and 0 < timeout < math.inf):
         raise InvalidRequestError(f"timeout must be a number of seconds above 0, or None, not {timeout!r}.")
     return timeout
 
@@ -30,7 +37,7 @@ def check_install_hint(hint: object) -> str:
 
 
 def check_tool_concurrency(limit: int) -> int:
-    if isinstance(limit, bool) or not isinstance(limit, int) or not 1 <= limit <= MAX_OPEN_CALLS:
+    if not is_whole(limit, 1, MAX_OPEN_CALLS):
         raise ConfigurationError(
             f"tool_concurrency must be a whole number from 1 to {MAX_OPEN_CALLS}, not {limit!r}."
         )
@@ -42,7 +49,7 @@ def canonical_name(distribution: str) -> str:
 
 
 def check_log_chars(limit: int) -> int:
-    if isinstance(limit, bool) or not isinstance(limit, int) or limit < 1:
+    if not is_whole(limit, 1):
         raise InvalidRequestError(f"max_output_chars must be a whole number above 0, not {limit!r}.")
     return limit
 

@@ -11,7 +11,7 @@ from executor_api.limits import CHUNK_BYTES, MIB
 from executor_api.v1 import command_pb2 as pb
 
 from ..errors import InvalidRequestError, LimitExceededError
-from .arguments import check_environment, check_seconds
+from .arguments import check_environment, check_seconds, is_whole
 
 CommandLine = str | Sequence[str | os.PathLike[str]]
 Stdin = bytes | bytearray | memoryview | str
@@ -117,11 +117,7 @@ class CommandProtocol:
     """Several threads may follow the command at once."""
 
     def __init__(self, command: pb.Command, stdin: Stdin, max_output_bytes: int) -> None:
-        if (
-            isinstance(max_output_bytes, bool)
-            or not isinstance(max_output_bytes, int)
-            or max_output_bytes < 0
-        ):
+        if not is_whole(max_output_bytes, 0):
             raise InvalidRequestError(f"max_output_bytes must be 0 or more, not {max_output_bytes!r}.")
         try:
             self._stdin = memoryview(stdin.encode() if isinstance(stdin, str) else stdin).cast("B")

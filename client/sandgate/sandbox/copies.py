@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from ..client.checkpoints import saved_file
 from ..client.checkpoints.saved_file import HostPath
 from ..errors import ConfigurationError, InvalidRequestError
-from ..protocol.arguments import names
+from ..protocol.arguments import is_whole, names
 from ..protocol.secret import warn_if_fork_lacks
 from .handle import SandboxHandle
 
@@ -20,7 +20,7 @@ MAX_FORKS = 256
 
 
 async def fork(box: H, count: int, changes: Mapping[str, Any]) -> list[H]:
-    if isinstance(count, bool) or not isinstance(count, int) or not 0 <= count <= MAX_FORKS:
+    if not is_whole(count, 0, MAX_FORKS):
         raise InvalidRequestError(f"count must be a whole number from 0 to {MAX_FORKS}, not {count!r}.")
     if count > 1 and changes.get("output_dir") is not None:
         raise ConfigurationError(

@@ -14,7 +14,7 @@ from typing import Protocol, TypeVar
 from executor_api.limits import CHUNK_BYTES
 
 from ...errors import ClosedError, CommandNotFoundError, InvalidRequestError, SandgateError
-from ...protocol.arguments import check_listeners
+from ...protocol.arguments import check_listeners, is_number, is_whole
 from ...protocol.command import (
     DEFAULT_OUTPUT_BYTES,
     CommandLine,
@@ -25,7 +25,7 @@ from ...protocol.command import (
     build_command,
 )
 from ..session.commands import CommandCalls
-from ..stop import Stop
+from ..stop import Stop, check_stop
 from ..turns import CallbackError, Turns
 from .ports import PortForwarder
 
@@ -74,8 +74,7 @@ class Commands:
         `stop` kills it from any thread, and the result then has the output so far.
         """
         check_listeners(on_output=on_output, on_stderr=on_stderr)
-        if not isinstance(stop, Stop | None):
-            raise InvalidRequestError(f"stop must be a sandgate.Stop, not a {type(stop).__name__}.")
+        check_stop(stop)
         protocol = CommandProtocol(build_command(command, cwd, env, timeout), stdin, max_output_bytes)
         listeners = on_output, on_output if on_stderr is None else on_stderr
 
@@ -132,7 +131,7 @@ class Commands:
         return await self._host.with_sandbox(self._turns, start, protocol)
 
     async def forward_port(self, port: int, wait: float) -> PortForwarder:
-        if isinstance(port, bool) or not isinstance(port, int) or not 0 < port < 2**16:
+        if not is_whole(port, 1, 65535):
             raise InvalidRequestError(f"A port is a whole number from 1 to 65535, not {port!r}.")
         _check_wait("wait", wait)
         await self._host.with_sandbox(self._turns, lambda session: session.check_port(port), None)
@@ -246,5 +245,5 @@ def _in_a_thread(work: Callable[[], None]) -> None:
 
 
 def _check_wait(name: str, seconds: float) -> None:
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
+    if not (is_number(seconds) and seconds >= 0):
         raise InvalidRequestError(f"{name} must be a number of seconds, 0 or more, not {seconds!r}.")

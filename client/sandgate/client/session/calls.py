@@ -41,7 +41,7 @@ from ..checkpoints.saved_file import HostPath
 from ..methods import queued
 from ..progress import watched
 from ..step_calls import HostTools, StepCalls
-from ..stop import Stop
+from ..stop import Stop, check_stop
 from ..turns import CallbackError
 from .base import in_generation
 from .checkpoints import CheckpointCalls
@@ -74,8 +74,7 @@ class SessionCalls(CheckpointCalls, CommandCalls, FileCalls):
         `install_hint` is what an error about a missing package gives as the remedy.
         """
         check_listeners(on_output=on_output, on_stderr=on_stderr)
-        if not isinstance(stop, Stop | None):
-            raise errors.InvalidRequestError(f"stop must be a sandgate.Stop, not a {type(stop).__name__}.")
+        check_stop(stop)
         step = step_pb2.Step(
             code=check_code(code),
             timeout_seconds=check_seconds(timeout),
