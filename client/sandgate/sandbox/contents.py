@@ -25,7 +25,8 @@ _logger = logging.getLogger("sandgate")
 
 
 def with_note(logs: str, note: str) -> str:
-    return f"{logs}{'' if logs.endswith(chr(10)) or not logs else chr(10)}[{note}]\n"
+    line_end = "\n" if logs and not logs.endswith("\n") else ""
+    return f"{logs}{line_end}[{note}]\n"
 
 
 def _headed(notice: str, result: StepResult, error: StepError | None) -> StepResult:
@@ -142,9 +143,6 @@ class Contents:
         self.toolbox = toolbox
         self._on_host.clear()
         self._on_host.update(toolbox.on_host)
-
-    async def send_files(self, session: SessionCalls) -> None:
-        await self.files.send(session)
 
     async def before_command(self, session: SessionCalls) -> None:
         """Call it before any work whose files are to be delivered."""

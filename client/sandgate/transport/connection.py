@@ -285,6 +285,18 @@ class Connection:
             waiting, lambda: self._answer(waiting, self.start(method, request, timeout))
         )
 
+    async def download(self, waiting: Waiting, method: str, request: Any, read: Callable[[Rpc], T]) -> T:
+        """`read` may block, and is called for each attempt."""
+
+        async def attempt() -> T:
+            call = self.listen(method, request)
+            try:
+                return await waiting.call(lambda: read(call))
+            finally:
+                call.cancel()
+
+        return await self.retrying(waiting, attempt)
+
     async def upload(self, waiting: Waiting, method: str, requests: Callable[[], Iterator[Any]]) -> Any:
         return await self.retrying(waiting, lambda: self._upload(waiting, method, requests()))
 

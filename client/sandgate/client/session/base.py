@@ -26,6 +26,9 @@ T = TypeVar("T")
 P = ParamSpec("P")
 S = TypeVar("S", bound="SessionBase")
 
+# For tidying up after a caller who is leaving, and who will not wait for a server that is away.
+ABANDON_SECONDS = 5.0
+
 
 class Position:
     """The generation that the caller knows of, and its latest step. Nothing else tracks them."""
@@ -100,6 +103,10 @@ class SessionBase:
             Lease(connection, info.id, info.lease_seconds, secrets) if info.lease_seconds > 0 else None
         )
 
+    @property
+    def closed(self) -> bool:
+        return self._closed or self._connection.closed
+
     def check(self) -> None:
         self._connection.check()
         if self._closed:
@@ -123,11 +130,4 @@ class SessionBase:
         return await self._connection.unary(self.waiting, method, request, timeout)
 
     async def _download(self, method: str, request: Any, read: Callable[[Rpc], T]) -> T:
-        async def attempt() -> T:
-            call = self._connection.listen(method, request)
-            try:
-                return await self.waiting.call(lambda: read(call))
-            finally:
-                call.cancel()
-
-        return await self._connection.retrying(self.waiting, attempt)
+        return await self._connection.download(self.waiting, method, request, read)

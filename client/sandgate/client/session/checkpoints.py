@@ -16,9 +16,7 @@ from ..checkpoints.handles import CheckpointHandle, id_of, reasons_in
 from ..checkpoints.saved_file import Description, HostPath
 from ..checkpoints.state import State, receive
 from ..methods import queued
-from .base import SessionBase, in_generation
-
-_ABANDON_SECONDS = 5.0
+from .base import ABANDON_SECONDS, SessionBase, in_generation
 
 
 class StateRequests:
@@ -48,30 +46,20 @@ class StateRequests:
         """Block for one attempt to release it."""
         request = pb.ReleaseCheckpointRequest(session_id=self.session_id, checkpoint_id=checkpoint_id)
         with contextlib.suppress(SandgateError):
-            self._connection.call_once("ReleaseCheckpoint", request, _ABANDON_SECONDS)
+            self._connection.call_once("ReleaseCheckpoint", request, ABANDON_SECONDS)
 
     async def save(self, earlier: State | None = None) -> State:
         """With `earlier`, add to that one if the sandbox can leave out the files that it has."""
         request = pb.SaveStateRequest(session_id=self.session_id, generation=self.generation)
         request.since = earlier.version if earlier else ""
-
-        async def attempt() -> State:
-            call = self._connection.listen("SaveState", request)
-            try:
-                return await self._waiting.call(lambda: receive(call, earlier))
-            finally:
-                call.cancel()
-
-        return await self._connection.retrying(self._waiting, attempt)
+        return await self._connection.download(
+            self._waiting, "SaveState", request, lambda call: receive(call, earlier)
+        )
 
 
 class CheckpointCalls(SessionBase):
     # The request of a checkpoint whose caller left, which would hold its place under the ceiling for ever.
     _unclaimed = ""
-
-    @property
-    def closed(self) -> bool:
-        return self._closed or self._connection.closed
 
     def state_requests(self, waiting: Waiting | None = None) -> StateRequests:
         self.check()

@@ -13,13 +13,11 @@ from ...protocol.command import CommandProtocol
 from ...protocol.secret import with_values
 from ...transport.connection import RetryBudget, Rpc
 from ..turns import Turns
-from .base import SessionBase
+from .base import ABANDON_SECONDS, SessionBase
 
 T = TypeVar("T")
 
 _MAY_HAVE_RUN = "The command may have run, in whole or in part, and was not repeated."
-# Someone who pressed Ctrl-C will not wait for a server that is away.
-_ABANDON_SECONDS = 5.0
 
 
 class CommandCalls(SessionBase):
@@ -88,7 +86,7 @@ class CommandCalls(SessionBase):
         """Block for one attempt to kill it. If that fails, its timeout ends it."""
         request = pb.KillCommandRequest(session_id=self.id, command_id=command.id)
         with contextlib.suppress(errors.SandgateError):
-            self._connection.call_once("KillCommand", request, _ABANDON_SECONDS)
+            self._connection.call_once("KillCommand", request, ABANDON_SECONDS)
 
     async def check_port(self, port: int) -> None:
         first = pb.ForwardPortRequest(session_id=self.id, port=port, check_only=True)

@@ -19,7 +19,11 @@ from ..toolbox import Toolbox
 T = TypeVar("T")
 
 # A sandbox that is lost this often in a row is not going to hold what it is being sent.
-_ATTEMPTS = 3
+ATTEMPTS = 3
+
+
+class _LostError(Exception):
+    """Passes by the retries that a SandboxReplacedError would get."""
 
 
 class SandboxBase:
@@ -35,6 +39,8 @@ class SandboxBase:
         self._pid = os.getpid()
         self._calls_under_way = 0
         self._attached = False
+        # For each kind of call, what stands for the latest sandbox that it has called a new one.
+        self._refused_in: dict[str, object] = {}
 
     @property
     def session(self) -> SessionCalls | None:
@@ -93,6 +99,13 @@ class SandboxBase:
         if self.closed:
             history.clear()
 
+    def _refuse_once_after_loss(self, kind: str, what_happened: str) -> None:
+        """For `_restored` work: a new sandbox must not pass for the one that held the caller's work."""
+        token = self.contents.files.token
+        if self.contents.lost and self._refused_in.get(kind) is not token:
+            self._refused_in[kind] = token
+            raise _LostError(f"{what_happened} Call again for what the new sandbox holds.")
+
     async def _restored(
         self,
         work: Callable[[SessionCalls], Awaitable[T]],
@@ -105,7 +118,7 @@ class SandboxBase:
 
         A session raises SandboxReplacedError only for a call that had no effect, so nothing runs twice.
         """
-        attempts_left, history = _ATTEMPTS, self.contents.history
+        attempts_left, history = ATTEMPTS, self.contents.history
         while True:
             await history.keeper.wait(self._waiting)
             session = self.session or await self._open()
@@ -113,12 +126,14 @@ class SandboxBase:
             try:
                 await self.contents.restore(session, tools)
                 if files:
-                    await self.contents.send_files(session)
+                    await self.contents.files.send(session)
                 result = await work(session)
                 # Not in a tool's call, whose step is still changing the state.
                 if self._calls_under_way == 1 and self.contents.filled:
                     history.keep_soon(session, at_once=is_step)
                 return result
+            except _LostError as lost:
+                raise SandboxReplacedError(*lost.args) from None
             except SandboxReplacedError:
                 if not (attempts_left := attempts_left - 1):
                     raise

@@ -14,11 +14,10 @@ from ...client.session.calls import SessionCalls
 from ...client.turns import TakenError, Turns
 from ...errors import CommandNotFoundError, SandboxReplacedError
 from ...protocol.command import CommandProtocol
-from .base import SandboxBase
+from .base import ATTEMPTS, SandboxBase
 
 T = TypeVar("T")
 
-_ATTEMPTS = 3
 _LOOK_SECONDS = 0.002
 
 
@@ -35,7 +34,7 @@ class CommandCalls(SandboxBase):
         """Do `work`, which starts `command`, on a sandbox that has all it was sent."""
         if command is not None and self.options.timeout and not command.command.background:
             command.command.timeout_seconds = command.command.timeout_seconds or self.options.timeout
-        attempts_left, history = _ATTEMPTS, self.contents.history
+        attempts_left, history = ATTEMPTS, self.contents.history
         while True:
             session, generation = await self._filled_sandbox(turns)
             if command is None:

@@ -13,7 +13,6 @@ from executor_api.v1.files_pb2 import FileEntry
 from ...client.methods import queued
 from ...client.session.calls import SessionCalls
 from ...client.session.transfers import FileData, SandboxPath, sandbox_path
-from ...errors import SandboxReplacedError
 from ..files.download import Changes, Download
 from ..files.host import HostPath
 from ..files.ignoring import Ignored
@@ -27,9 +26,6 @@ T = TypeVar("T")
 
 
 class FileCalls(SandboxBase):
-    # Stands for the latest sandbox that `download` has called a new one.
-    _download_told_of: object = None
-
     async def _with_files(self, work: Callable[[SessionCalls], Awaitable[T]]) -> T:
         return await self._restored(work, files=True)
 
@@ -173,23 +169,19 @@ class FileCalls(SandboxBase):
         given, target, ignored = sandbox_path(path), host_path(to, "to")[0], Ignored(exclude)
         files = self.contents.files
 
-        async def fetch(session: SessionCalls) -> Changes | None:
+        async def fetch(session: SessionCalls) -> Changes:
             # The host's newer `files` stay there for now: they may be conflicts, and would replace edits.
             if not files.filled:
                 await files.send(session)
-            if self.contents.lost and self._download_told_of is not files.token:
-                return None
-            return await Download(files.ledger, target, ignored, delete=delete, dry_run=dry_run).run(
-                session, given
-            )
-
-        if (changes := await self._restored(fetch)) is None:
-            self._download_told_of = files.token
-            raise SandboxReplacedError(
+            self._refuse_once_after_loss(
+                "download",
                 "Nothing was downloaded: the sandbox was replaced, so changes that had not reached the host "
-                "are gone. Call again for what the new sandbox holds."
+                "are gone.",
             )
-        return changes
+            download = Download(files.ledger, target, ignored, delete=delete, dry_run=dry_run)
+            return await download.run(session, given)
+
+        return await self._restored(fetch)
 
     async def copy_changes_to(self, other: FileCalls) -> list[str]:
         """Give `other` what has changed in this workspace since the last such call, deletions too.

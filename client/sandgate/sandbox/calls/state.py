@@ -79,10 +79,7 @@ class StateCalls(SandboxBase):
             files = {name: file.fingerprint for name, file in contents.files.inputs.sent.items()}
             return await session.save_with(target, contents.variables.fingerprints(), files)
 
-        try:
-            return await self._restored(write, files=True)
-        except _LostError as lost:
-            raise SandboxReplacedError(*lost.args) from None
+        return await self._restored(write, files=True)
 
     async def fork_into(self, forks: Sequence[StateCalls]) -> None:
         """They start while the state is saved, and then all load that one copy."""
@@ -94,11 +91,8 @@ class StateCalls(SandboxBase):
                 state = stack.enter_context(contextlib.closing(await session.save_state()))
                 saved.append((state, self.contents.history.mark(session)))
 
-            try:
-                saving = functools.partial(self._restored, save, files=True)
-                await together(self._waiting, [saving, *(fork._open for fork in forks)])
-            except _LostError as lost:
-                raise SandboxReplacedError(*lost.args) from None
+            saving = functools.partial(self._restored, save, files=True)
+            await together(self._waiting, [saving, *(fork._open for fork in forks)])
             loads = [functools.partial(fork._take_on, *saved[0], is_fork=True) for fork in forks]
             await together(self._waiting, loads)
 
@@ -109,7 +103,7 @@ class StateCalls(SandboxBase):
     async def _take_on(self, state: State, mark: Mark, *, is_fork: bool) -> None:
         async def load(session: SessionCalls) -> None:
             await self.contents.history.take_on(session, state, mark, is_fork=is_fork)
-            await self.contents.send_files(session)
+            await self.contents.files.send(session)
             self.contents.mark_worked()
 
         try:
@@ -119,18 +113,7 @@ class StateCalls(SandboxBase):
                 f"The sandbox ended each time that it loaded the state. Try a larger memory_mb. {error}"
             ) from None
 
-    # Stands for the latest sandbox that `save` or `fork` has called a new one.
-    _copy_told_of: object = None
-
     def _check_nothing_lost(self, verb: str) -> None:
-        """An empty sandbox must not pass for the one that held the work, nor replace a good file."""
-        if self.contents.lost and self._copy_told_of is not self.contents.files.token:
-            self._copy_told_of = self.contents.files.token
-            raise _LostError(
-                f"Nothing was {verb}: the sandbox was replaced, so earlier variables and files are gone. "
-                "Call again for what the new sandbox holds."
-            )
-
-
-class _LostError(Exception):
-    """Passes by the retries that a SandboxReplacedError would get."""
+        self._refuse_once_after_loss(
+            "copy", f"Nothing was {verb}: the sandbox was replaced, so earlier variables and files are gone."
+        )

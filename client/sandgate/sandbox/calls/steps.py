@@ -25,7 +25,7 @@ class SandboxCalls(CommandCalls, FileCalls, StateCalls):
     @queued
     async def start(self) -> None:
         """Start the sandbox now, unless it has started. Any other call that needs it would start it too."""
-        await self._restored(self.contents.send_files)
+        await self._restored(self.contents.files.send)
 
     @queued
     async def run(

@@ -30,6 +30,7 @@ from .host import (
     HAS_MODES,
     HostFile,
     file_fingerprint,
+    fingerprint_in,
     link_fingerprint,
     stamp_at,
     upload_origin,
@@ -120,7 +121,7 @@ class Download:
         origins = await remote.origins(session, folder) if self._ledger.attached else {}
         for theirs, entry in origins.items():
             if (name := ours(theirs)) is not None and remote.is_relative(name):
-                path, fingerprint = self._path(name), entry.origin.partition(" ")[0]
+                path, fingerprint = self._path(name), fingerprint_in(entry.origin)
                 if entry.origin == upload_origin(fingerprint, path):
                     kind = pb.FILE_KIND_FOLDER if fingerprint == FOLDER_FINGERPRINT else pb.FILE_KIND_FILE
                     file = HostFile(path, kind, fingerprint=fingerprint, settled=False)
@@ -184,7 +185,7 @@ class Download:
 
     def _known(self, name: str, entry: pb.FolderEntry) -> str:
         """The fingerprint of a file that is as it was when it was sent from the place where it would go."""
-        path, fingerprint = self._path(name), entry.origin.partition(" ")[0]
+        path, fingerprint = self._path(name), fingerprint_in(entry.origin)
         was = self._baseline(name, path)
         is_known = was is not None and was.fingerprint == fingerprint
         return fingerprint if is_known and (path in self._sent_paths or os.path.lexists(path)) else ""

@@ -53,6 +53,10 @@ def upload_origin(fingerprint: str, path: str) -> str:
     return f"{fingerprint} @{path_tag(path)}"
 
 
+def fingerprint_in(origin: str) -> str:
+    return origin.partition(" ")[0]
+
+
 @dataclass(slots=True)
 class HostFile:
     """A file, folder or link as it once was. One with no `path` is a folder or link of the sandbox's own."""

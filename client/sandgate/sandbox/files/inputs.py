@@ -16,7 +16,7 @@ from ...client.session.folders import to_wire
 from ...client.session.transfers import check_size
 from ...errors import ConfigurationError, SandboxFileError, UnenforceableError
 from . import remote
-from .host import HostFile, HostPath, Tree, path_tag
+from .host import HostFile, HostPath, Tree, fingerprint_in, path_tag
 from .ledger import Ledger, listed
 
 Files = HostPath | Iterable[HostPath] | Mapping[str, HostPath]
@@ -148,7 +148,7 @@ class InputFiles:
             before, backup = self.sent.get(name), self._ledger.backups.get(name)
             changed = before is None or file.identify(before) != before.fingerprint
             copy = backup.file if backup is not None else None
-            if name in held and held[name].origin.partition(" ")[0] == file.identify():
+            if name in held and fingerprint_in(held[name].origin) == file.identify():
                 continue
             is_echo = (
                 changed and copy is not None and (copy.path, copy.fingerprint) == (file.path, file.identify())
