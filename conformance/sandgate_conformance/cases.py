@@ -125,3 +125,6 @@ SABOTAGE = [
     "globals().clear()",
     "len = str = type = list = dict = isinstance = Exception = None",
 ]
+
+# Text that a shell, or careless quoting, would change.
+ODD = "a b=c 'd' \"e\" $f `g` \\\n\u00e9\U0001f600"

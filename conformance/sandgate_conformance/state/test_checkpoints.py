@@ -3,6 +3,7 @@
 import pytest
 
 from sandgate import Sandbox, errors
+from sandgate_conformance.checks import value
 
 SET_UP = """
 import math, pathlib
@@ -23,12 +24,6 @@ LOOK = """
 FIRST = [4, True, False, {"kept.txt": "first"}]
 SECOND = [34, True, True, {"kept.txt": "second", "later.txt": "later"}]
 TOOLS = {"twice": lambda number: 2 * number}
-
-
-def value(box, code):
-    result = box.run(code)
-    assert result.error is None, result.error.message
-    return result.value
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@
 import pytest
 
 from sandgate import Sandbox
+from sandgate_conformance.checks import first_line, value
 from sandgate_conformance.sites import Site
-from sandgate_conformance.system.test_commands import first_line
 
 pytestmark = pytest.mark.needs("processes")
 
@@ -14,12 +14,6 @@ response = urllib.request.urlopen(sys.argv[1], timeout=100)
 for size in (6, 7):
     print(response.read(size).decode(), end="", flush=True)
 """
-
-
-def value(box, code):
-    result = box.run(code)
-    assert result.error is None, result.error.message
-    return result.value
 
 
 @pytest.mark.transport

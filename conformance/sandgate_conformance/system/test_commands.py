@@ -4,15 +4,15 @@ import concurrent.futures
 import hashlib
 import os
 import socket
-import time
 import urllib.request
 
 import pytest
 
 from sandgate import Sandbox, errors
+from sandgate_conformance.cases import ODD
+from sandgate_conformance.checks import eventually, first_line
 
 needs_processes = pytest.mark.needs("processes")
-ODD = "a b=c 'd' \"e\" $f `g` \\\n\u00e9\U0001f600"
 MIB = 1 << 20
 
 # It answers only once the client has half-closed, with all that it was sent.
@@ -37,19 +37,6 @@ def box(backend, arguments_for, require):
     require("processes")
     with Sandbox(**arguments_for(backend), env={"OWN": "own"}) as made:
         yield made
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
-    return result
-
-
-def first_line(process):
-    until(lambda: b"\n" in process.output().stdout)
-    return process.output().stdout
 
 
 def wait_for(name):
@@ -145,7 +132,7 @@ def test_a_timeout_ends_the_tree_and_a_detached_child_lives_on(box):
     while len((result := box.exec(tree, timeout=seconds)).stdout.split()) < 3:
         seconds *= 4
     assert (result.exit_code, result.timed_out) == (137, True)
-    until(lambda: not any(alive(box, pid) for pid in result.stdout.split()))
+    eventually(lambda: not any(alive(box, pid) for pid in result.stdout.split()))
     assert box.exec(f"touch go; {wait_for('wrote')}").exit_code == 0
     assert alive(box, daemon.stdout)
 
@@ -190,7 +177,7 @@ def test_a_forwarded_port_serves_the_workspace(box):
             direct.open(f"http://{address}/page.txt", timeout=120) as page,
         ):
             assert page.read() == b"hello"
-        until(lambda: b"GET /page.txt" in server.output().stderr)
+        eventually(lambda: b"GET /page.txt" in server.output().stderr)
 
 
 @needs_processes

@@ -3,8 +3,7 @@
 import pytest
 
 from sandgate import Sandbox, ToolSource, errors
-
-ODD = "a b=c 'd' \"e\" $f `g` \\\n\u00e9\U0001f600"
+from sandgate_conformance.cases import ODD
 
 
 @pytest.mark.transport

@@ -10,6 +10,7 @@ import pytest
 from smolagents import tool
 
 from sandgate import Sandbox
+from sandgate_conformance.checks import value
 
 
 @pytest.fixture(scope="module")
@@ -22,9 +23,7 @@ def box(backend, arguments_for):
 
 def value_of(box, code, **tools):
     box.send_tools(tools, elsewhere=["inner", "plain_inner"])
-    result = box.run(code)
-    assert result.error is None, result.error.message
-    return result.value
+    return value(box, code)
 
 
 async def inner(n: int, *, by=2):

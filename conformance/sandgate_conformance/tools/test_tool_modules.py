@@ -6,15 +6,11 @@ import pytest
 
 from sandgate import Sandbox, ToolSource
 from sandgate.errors import InvalidRequestError
+from sandgate_conformance.checks import value
 
 
 @pytest.mark.slow
 def test_tools_in_modules(backend, arguments_for):
-    def value(code):
-        result = box.run(code)
-        assert result.error is None, result.error.message
-        return result.value
-
     together = threading.Barrier(2, timeout=100)
     tools = {
         "shop.price": lambda item: len(item),
@@ -23,15 +19,15 @@ def test_tools_in_modules(backend, arguments_for):
         "json.mine": lambda: 1,
     }
     with Sandbox(**arguments_for(backend), tools=tools) as box:
-        assert value("import shop as s\nfrom shop import price\nshop.price('a'), price('ab')") == (1, 2)
-        assert value("import asyncio\nsorted(await asyncio.gather(shop.meet(), s.meet()))") == [0, 1]
-        assert value("await late.find(1, name=2)") == ["find", (1,), {"name": 2}]
-        assert value("hasattr(late, '__path__'), hasattr(shop, 'prize')") == (False, False)
+        assert value(box, "import shop as s\nfrom shop import price\nshop.price('a'), price('ab')") == (1, 2)
+        assert value(box, "import asyncio\nsorted(await asyncio.gather(shop.meet(), s.meet()))") == [0, 1]
+        assert value(box, "await late.find(1, name=2)") == ["find", (1,), {"name": 2}]
+        assert value(box, "hasattr(late, '__path__'), hasattr(shop, 'prize')") == (False, False)
         assert "The nearest: price" in box.run("shop.prize").error.message
-        assert value("shop = None\njson.mine(), __import__('json').dumps(1)") == (1, "1")
+        assert value(box, "shop = None\njson.mine(), __import__('json').dumps(1)") == (1, "1")
 
         box.send_tools({"shop.price": lambda item: -1})
-        assert value("s is shop, s.price('a'), hasattr(s, 'meet'), 'late' in globals()") == (
+        assert value(box, "s is shop, s.price('a'), hasattr(s, 'meet'), 'late' in globals()") == (
             (True, -1, False, False)
         )
         source = ToolSource("def f(): pass", "f")
