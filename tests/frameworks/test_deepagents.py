@@ -90,7 +90,7 @@ def test_the_documented_program_runs_on_the_embedded_server(first_program, capsy
             ("edit_file", {"file_path": "/workspace/bill.txt", "old_string": ".0", "new_string": " euros"}),
         ]
     )
-    exec(first_program("deepagents").replace('"openai:gpt-5"', "model"), {"model": model})
+    exec(first_program("deepagents").replace('"openai:gpt-6.1-sol"', "model"), {"model": model})
     assert capsys.readouterr().out == "9 euros\n"
 
 

@@ -119,7 +119,7 @@ def test_the_documented_program_runs_on_the_embedded_server(first_program, capsy
         code("sum(map(int, numbers))"),
         answer=lambda results: results[-1],
     )
-    exec(first_program("inspect-ai").replace('"openai/gpt-5"', "model"), {"model": model})
+    exec(first_program("inspect-ai").replace('"openai/gpt-6.1-sol"', "model"), {"model": model})
     assert capsys.readouterr().out.strip() == "1.0"
 
 

@@ -75,7 +75,7 @@ def through_json(client, state):
 
 def test_the_documented_program_runs_on_the_embedded_server(first_program, capsys):
     model = scripted("python3 -c \"print('sum', sum(map(int, open('data.txt').read().split())))\"")
-    exec(first_program("openai-agents").replace('"gpt-5"', "model"), {"model": model})
+    exec(first_program("openai-agents").replace('"gpt-6.1-sol"', "model"), {"model": model})
     asyncio.get_event_loop().close()  # The SDK leaves it open for another `run_sync`.
     asyncio.set_event_loop(None)
     assert capsys.readouterr().out == "done\n" and "sum 60" in str(model.calls[-1].input)
