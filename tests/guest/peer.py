@@ -13,6 +13,8 @@ from executor_api.limits import CHUNK_BYTES
 from executor_server import guest_source
 
 PATIENCE = 60
+# No backend stands behind this guest, and a busy one would not notice that the tests were killed.
+DIES_WITH_PARENT = ["setpriv", "--pdeathsig", "KILL"]
 
 
 def wait_until(condition):
@@ -62,7 +64,7 @@ class Peer:
         )
         (folder / "tmp").mkdir()
         self.process = subprocess.Popen(
-            command(boot) if command else boot,
+            [*DIES_WITH_PARENT, *(command(boot) if command else boot)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={"PATH": os.defpath, "TMPDIR": str(folder / "tmp"), "HOME": str(folder / "tmp")},
