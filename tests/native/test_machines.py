@@ -102,6 +102,12 @@ async def test_without_bubblewrap(tmp_path, monkeypatch, platform, words):
             assert caught.value.reason is Reason.BACKEND_NOT_READY
 
 
+async def test_a_sweep_needs_no_bubblewrap(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    async with new_backend() as backend:
+        assert await backend.list_own() == await backend.list_outside(["native"]) == []
+
+
 # The limit belongs to the new namespace, so the machine's own stays as it is.
 NO_NAMESPACES = [
     *("unshare", "--map-user=1000", "--map-group=1000", "--keep-caps", "sh", "-c"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from ...errors import Reason, ServiceError
@@ -43,6 +43,9 @@ class NativeBackend(DeferredBackend[NativeSettings]):
 
     async def list_own(self) -> list[Found]:
         """No sandbox outlives its server, so a sweep need not load anything."""
+        return []
+
+    async def list_outside(self, profiles: Collection[str]) -> list[Found]:
         return []
 
 
