@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from typing import TypeVar
 
 from executor_api.status import Details, Reason
 
-__all__ = ["Reason", "ServerIdTaken", "ServiceError", "none_if_not_ready"]
+__all__ = ["Reason", "ServerIdTaken", "ServiceError", "causes", "none_if_not_ready"]
 
 T = TypeVar("T")
 
@@ -33,6 +33,13 @@ class ServerIdTaken(ServiceError):
             f"Another server with the server_id '{server_id}' is running on {where}. "
             "Stop that one first, or give this one its own server_id.",
         )
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, and then each one that led to it."""
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 async def none_if_not_ready(work: Awaitable[T]) -> T | None:

@@ -18,6 +18,7 @@ from typing import ClassVar, Generic, TypeVar
 import pydantic
 
 from executor_api import framing
+from executor_api.limits import CHUNK_BYTES
 
 from ..network_rule import NetworkRule
 from ..packages import PackageStore, Target, Wheel
@@ -159,6 +160,24 @@ class WriterStream(Stream):
             return False
         self._writer.write(memoryview(data))
         return True
+
+
+class AsyncioStream(WriterStream):
+    """A stream whose two halves are asyncio's."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        super().__init__(writer)
+        self._reader = reader
+
+    async def read(self) -> bytes:
+        try:
+            return await self._reader.read(CHUNK_BYTES)
+        except OSError:
+            return b""
+
+    async def close(self) -> None:
+        # A polite close would wait for a process that may never read again.
+        self._writer.transport.abort()
 
 
 class TextStream(Stream):

@@ -15,7 +15,6 @@ from .signals import LinuxSignal
 
 # The line that container/init.py writes as it exits: why, and its command's status.
 EXIT_REPORT = re.compile(r"^sandgate-init: (memory|expired|exited) (\d{1,3})$", re.MULTILINE)
-EXPIRED = Ending(Cause.EXPIRED, "The sandbox reached the end of its lifetime.")
 CONNECTION_CLOSED = Ending(Cause.CRASHED, "The code closed the sandbox's connection.")
 _MAX_FACTS_BYTES = 1 << 20
 
@@ -29,6 +28,11 @@ def program(path: str) -> str:
 def isolated(python: str, path: str, *arguments: object) -> list[str]:
     """The command that runs a program where it can import only the standard library."""
     return [python, "-I", "-S", "-c", program(path), *map(str, arguments)]
+
+
+def supervised(python: str, lifetime_seconds: float, command: list[str]) -> list[str]:
+    """The command for a container's first process, which runs `command` and writes an EXIT_REPORT."""
+    return isolated(python, "container/init", lifetime_seconds, *command)
 
 
 class Facts(pydantic.BaseModel):
@@ -65,6 +69,10 @@ def out_of_memory(what: str, limit: str) -> Ending:
         f"The {what} was killed at its memory limit{limit and f' of {limit}'}, which its files also count "
         "against. Work on less data at a time, or raise `memory_mb`.",
     )
+
+
+def expired(what: str) -> Ending:
+    return Ending(Cause.EXPIRED, f"The {what} reached the end of its lifetime.")
 
 
 def crashed(what: str, status: int) -> Ending:

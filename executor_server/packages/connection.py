@@ -17,7 +17,7 @@ import httpx
 import socksio
 import truststore
 
-from ..errors import Reason, ServiceError
+from ..errors import Reason, ServiceError, causes
 from .index import IndexSettings, connection_variables
 
 # What a download can raise. httpx lets the second and third through as they are.
@@ -46,10 +46,7 @@ class Connection:
 
     def explain(self, error: BaseException) -> str:
         """Never the error's own text, which may quote an address with its password."""
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, ssl.SSLCertVerificationError):
-            cause = cause.__cause__ or cause.__context__
-        if cause:
+        if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes(error)):
             return (
                 "its certificate is not trusted: name the authority in SSL_CERT_FILE or the index's ca_file"
             )

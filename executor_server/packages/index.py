@@ -26,6 +26,7 @@ _UV_ACCESS = (
     "UV_NO_SYSTEM_CONFIG",
 )
 _UV_INDEX_KEYS = {"index", "index-url", "extra-index-url", "find-links", "no-index"}
+_TRUE = ("1", "true", "yes", "on")
 _PATH_VARIABLES = ("UV_CONFIG_FILE", "NETRC")
 
 
@@ -120,7 +121,7 @@ def access(settings: IndexSettings) -> Access:
         environment["UV_INDEX"] = " ".join(url.get_secret_value() for url in settings.extra_index_urls)
     elif not (configured := _uv_configured_indexes()) and not any(map(environment.get, _UV_INDEXES)):
         environment.update(_pip_indexes(pip))
-        no_index = pip.get("no-index", "").lower() in ("1", "true", "yes", "on")
+        no_index = pip.get("no-index", "").lower() in _TRUE
 
     environment = {name: value for name, value in environment.items() if value or name[:3] != "UV_"}
     borrowed = {
@@ -195,7 +196,7 @@ def _config_folders(program: str) -> list[Path]:
 def _uv_configured_indexes() -> list[str]:
     if named := os.environ.get("UV_CONFIG_FILE"):
         files = [Path(named)]
-    elif os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
+    elif os.environ.get("UV_NO_CONFIG", "").lower() in _TRUE:
         files = []
     else:
         files = [folder / "uv.toml" for folder in (Path("/etc/uv"), *_config_folders("uv"))]
@@ -236,7 +237,7 @@ def _pip_settings() -> dict[str, str]:
 def _pip_indexes(pip: dict[str, str]) -> dict[str, str]:
     # pip passes over a folder that is missing, where uv would fail.
     links = [
-        link if "://" in link else os.path.abspath(os.path.expanduser(link))
+        link if "://" in link else _absolute(link)
         for link in pip.get("find-links", "").split()
         if "://" in link or os.path.exists(os.path.expanduser(link))
     ]

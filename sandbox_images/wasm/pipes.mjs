@@ -14,24 +14,16 @@ export function readAt(file, position, bytes) {
   return bytes;
 }
 
-/** Makes `path` a character device. `read` and `write` get a view of Python's own buffer. */
-export function addDevice(FS, path, { read = () => 0, write }) {
+/** Gives Python this process's stdin and stdout as the character device /dev/server. */
+export function addServerDevice(FS) {
   const view = (heap, offset, length) => new Uint8Array(heap.buffer, heap.byteOffset + offset, length);
   const id = FS.makedev(FS.createDevice.major++, 0);
   FS.registerDevice(id, {
-    read: (_stream, heap, offset, length) => read(view(heap, offset, length)),
+    read: (_stream, heap, offset, length) => Deno.stdin.readSync(view(heap, offset, length)) ?? 0,
     write(_stream, heap, offset, length) {
-      write(view(heap, offset, length));
+      writeAll(Deno.stdout, view(heap, offset, length));
       return length;
     },
   });
-  FS.mkdev(path, id);
-}
-
-/** Gives Python this process's stdin and stdout as /dev/server. */
-export function addServerDevice(FS) {
-  addDevice(FS, "/dev/server", {
-    read: (bytes) => Deno.stdin.readSync(bytes) ?? 0,
-    write: (bytes) => writeAll(Deno.stdout, bytes),
-  });
+  FS.mkdev("/dev/server", id);
 }

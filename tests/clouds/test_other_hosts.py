@@ -34,8 +34,8 @@ for status in (134, 135, 137):
 def test_a_sandboxs_signals_are_linuxs_on_a_server_that_has_others():
     require_sdk("e2b")
     assert subprocess.check_output([sys.executable, "-c", ON_WINDOWS], text=True).splitlines() == [
-        "Python crashed with SIGABRT. The pod's Python process was ended by SIGABRT.",
-        "Python crashed with SIGBUS. The pod's Python process was ended by SIGBUS.",
+        "The sandbox's Python process was ended by SIGABRT. The pod's Python process was ended by SIGABRT.",
+        "The sandbox's Python process was ended by SIGBUS. The pod's Python process was ended by SIGBUS.",
         "Python was killed, most likely since it ran out of memory. "
         "The pod's Python process was ended by SIGKILL.",
     ]

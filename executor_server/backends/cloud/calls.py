@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ...errors import Reason, ServiceError
+from ...errors import Reason, ServiceError, causes
 
 T = TypeVar("T")
 
@@ -93,12 +93,8 @@ class Provider:
         if not all(key.isascii() and key.isprintable() for key in filter(None, keys)):
             raise self.error(Fault.WRONG_KEY, f"use {self.name}", "they hold a character that no key has")
 
-    def _quotes_secret(self, error: BaseException | None) -> bool:
-        while error is not None:
-            if any(secret in str(error) for secret in filter(None, self.secrets())):
-                return True
-            error = error.__cause__ or error.__context__
-        return False
+    def _quotes_secret(self, error: BaseException) -> bool:
+        return any(secret in str(cause) for cause in causes(error) for secret in filter(None, self.secrets()))
 
 
 async def _cancellable(call: Awaitable[T]) -> T:

@@ -79,6 +79,14 @@ def checked_arguments(
     return arguments
 
 
+def refuse_unknown(arguments: dict[str, Any], known: frozenset[str], provider: str) -> None:
+    if unknown := sorted(arguments.keys() - known):
+        message = (
+            f"create_kwargs has {unknown[0]!r}, which is not an argument of {provider}'s Sandbox.create."
+        )
+        raise ServiceError(Reason.INVALID_ARGUMENT, message)
+
+
 def two_network_rules(argument: str) -> ServiceError:
     return ServiceError(
         Reason.UNENFORCEABLE,

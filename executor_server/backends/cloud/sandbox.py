@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import abc
 import asyncio
-import contextlib
 import time
 from dataclasses import dataclass
 from typing import ClassVar
 
 from ... import guest_source
 from ..base import Cause, Ending, Sandbox, SandboxSpec, Stream, TextStream
+from ..programs import crashed
 from ..signals import LinuxSignal
 from .calls import CloudError, Fault, Provider
 from .creation import CloudSettings
@@ -154,10 +154,7 @@ class CloudSandbox(Sandbox):
         if status == 128 + LinuxSignal.SIGKILL:
             # The sandbox runs on, so the provider has no reason to give.
             return Ending(Cause.OUT_OF_MEMORY, "Python was killed, most likely since it ran out of memory.")
-        how = f"exited with status {status}"
-        with contextlib.suppress(ValueError):
-            how = f"crashed with {LinuxSignal(status - 128).name}"
-        message = f"Python {how}."
+        message = crashed("sandbox", status).message
         if status == _NOT_FOUND_STATUS and self._stderr:
             message += f" The sandbox must have {self._settings.python!r}, or set the profile's `python`."
         if self._stderr:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import struct
 
-from ..base import WriterStream
+from ..base import AsyncioStream
 
 # Each piece of output follows a header with its stream's number and its size.
 _HEADER = struct.Struct(">BxxxI")
@@ -15,12 +15,11 @@ _PIECE_BYTES = 256 * 1024
 _STDERR_BYTES = 4096
 
 
-class AttachStream(WriterStream):
+class AttachStream(AsyncioStream):
     """Reads stdout and writes stdin. Of stderr it keeps only the end, to explain a failure."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        super().__init__(writer)
-        self._reader = reader
+        super().__init__(reader, writer)
         self._source = _STDOUT
         self._left = 0
         self._stderr = b""
@@ -49,7 +48,3 @@ class AttachStream(WriterStream):
     @property
     def _ended(self) -> bool:
         return self.ended
-
-    async def close(self) -> None:
-        # A polite close would wait for a process that may never read again.
-        self._writer.transport.abort()

@@ -16,6 +16,8 @@ from ...progress import Progress, no_progress
 from ...record import SessionRecord
 from ...tasks import cancel_and_wait, spawn
 from ..base import Backend, Capabilities, Context, Ending, Found, Reading, Sandbox, SandboxSpec, Stream
+from ..layout import WORKSPACE, needs_tunnel
+from ..programs import supervised
 from . import direct, ending, image, options
 from .container import Container
 from .engine import CALL_SECONDS, STARTS_AT_ONCE, Engine, EngineError
@@ -194,7 +196,7 @@ class DockerBackend(Backend[DockerSettings]):
     ) -> DockerSandbox:
         command = guest_source.boot_command(
             image.facts.executable,
-            workspace=options.WORKSPACE,
+            workspace=WORKSPACE,
             orphan_seconds=spec.orphan_seconds,
             dial=direct.TARGET if listener else None,
         )
@@ -216,9 +218,9 @@ class DockerBackend(Backend[DockerSettings]):
         wanted = options.for_sandbox(
             self.settings,
             image,
-            options.supervised(image.facts.executable, spec.lifetime_seconds, command),
+            supervised(image.facts.executable, spec.lifetime_seconds, command),
             memory_mb=spec.memory_mb,
-            networked=spec.network.open and not self.tunnels(spec),
+            networked=spec.network.open and not needs_tunnel(spec.network, self.context.shared),
             labels=self._labels,
             podman=self.engine.is_podman,
         )
@@ -232,11 +234,6 @@ class DockerBackend(Backend[DockerSettings]):
         async with container.discarded_on_failure():
             self.limits.check_container(container.host_config)
         return container, stream
-
-    def tunnels(self, spec: SandboxSpec | SessionRecord) -> bool:
-        """An engine's network cannot filter by name, nor keep a stranger's code from private addresses."""
-        rule = spec.network
-        return bool(rule.hosts or rule.secrets) or (rule.open and self.context.shared)
 
     async def list_own(self) -> list[Found]:
         return await self._list(lambda profile: profile == self.context.profile)
@@ -281,7 +278,8 @@ class DockerBackend(Backend[DockerSettings]):
         if spec is None:
             return DockerSandbox(container, None, tunnelled=False, packages=False)
         memory_mb = None if self.settings.container_run_kwargs.get("mem_limit") else spec.memory_mb
-        return DockerSandbox(container, memory_mb, self.tunnels(spec), packages=bool(spec.packages))
+        tunnelled = needs_tunnel(spec.network, self.context.shared)
+        return DockerSandbox(container, memory_mb, tunnelled, packages=bool(spec.packages))
 
     async def _remove_never_started(self) -> None:
         """A container removes itself only once it has run, and its server may have been killed before."""

@@ -21,7 +21,7 @@ from typing import Any
 from executor_api.limits import CHUNK_BYTES
 
 from ...tasks import cancel_and_wait
-from ..base import Stream, WriterStream
+from ..base import AsyncioStream, Stream
 from .attach import AttachStream
 from .engine import CALL_SECONDS
 
@@ -98,7 +98,7 @@ def _stop_reading(connection: socket.socket) -> None:
         connection.shutdown(socket.SHUT_RD)
 
 
-class DirectStream(WriterStream):
+class DirectStream(AsyncioStream):
     """It ends with `spoke`, a read of the attached stream, and never before.
 
     That read ends when the guest has left the socket, or when the container has said on stderr why it ends.
@@ -111,22 +111,17 @@ class DirectStream(WriterStream):
         attached: AttachStream,
         spoke: asyncio.Task[bytes],
     ) -> None:
-        super().__init__(writer)
-        self._reader = reader
+        super().__init__(reader, writer)
         self._attached = attached
         self._spoke = spoke
 
     async def read(self) -> bytes:
-        try:
-            data = await self._reader.read(CHUNK_BYTES)
-        except OSError:
-            data = b""
-        if not data:
+        if not (data := await super().read()):
             await asyncio.wait([self._spoke])
         return data
 
     async def close(self) -> None:
-        self._writer.transport.abort()
+        await super().close()
         await self._attached.close()
         await cancel_and_wait(self._spoke)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...errors import ServiceError
 from ..base import Cause, Ending
-from ..programs import EXIT_REPORT, crashed, out_of_memory
+from ..programs import EXIT_REPORT, crashed, expired, out_of_memory
 from .container import Container
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 # A stream ends a moment before the engine marks its container as stopped, or after the network drops.
 _PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8)
 
-_EXPIRED = Ending(Cause.EXPIRED, "The container reached the end of its lifetime.")
 _REMOVED = Ending(
     Cause.VANISHED,
     "The container was stopped or removed from outside. The code did not cause this.",
@@ -35,7 +34,8 @@ async def why_ended(container: Container, memory_mb: int | None) -> Ending | Non
     at_limit = out_of_memory("container", f"{memory_mb} MB" if memory_mb else "")
     if said := EXIT_REPORT.findall(container.stream.stderr if container.stream else ""):
         why, status = said[-1]
-        return {"memory": at_limit, "expired": _EXPIRED}.get(why) or crashed("container", int(status))
+        endings = {"memory": at_limit, "expired": expired("container")}
+        return endings.get(why) or crashed("container", int(status))
 
     # Go by the engine's latest answer, so that one failed request does not end a container that still runs.
     running = False

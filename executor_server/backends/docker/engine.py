@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
 import json
 import re
 import ssl
@@ -13,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ...errors import Reason, ServiceError
+from ...errors import Reason, ServiceError, causes
 from ..deferred import import_extra
 from .attach import AttachStream
 from .route import Route, SshRelay
@@ -224,20 +225,23 @@ class Engine:
     def _unreachable(self, error: BaseException) -> ServiceError:
         assert self._route
         address = self._route.address
-        causes = list(_causes(error))
-        if any(isinstance(cause, PermissionError) for cause in causes):
+        # A timeout's own cause is a cancellation, which says nothing.
+        chain = list(
+            itertools.takewhile(lambda one: not isinstance(one, asyncio.CancelledError), causes(error))
+        )
+        if any(isinstance(cause, PermissionError) for cause in chain):
             return ServiceError(
                 Reason.BACKEND_NOT_READY,
                 f"This user has no permission to use the Docker engine at {address}. Add it to the socket's "
                 "group (`sudo usermod -aG docker $USER`, then log in again), or use a rootless engine.",
             )
-        if tls := next((cause for cause in causes if isinstance(cause, ssl.SSLError)), None):
+        if tls := next((cause for cause in chain if isinstance(cause, ssl.SSLError)), None):
             return ServiceError(
                 Reason.BACKEND_NOT_READY,
                 f"TLS with the Docker engine at {address} failed ({tls}). Check ca.pem, cert.pem and key.pem "
                 "in DOCKER_CERT_PATH or the profile's `cert_path`.",
             )
-        why = getattr(causes[-1], "strerror", None) or str(causes[-1]) or "it timed out"
+        why = getattr(chain[-1], "strerror", None) or str(chain[-1]) or "it timed out"
         if self._relay:
             why = self._relay.complaint or why
         return ServiceError(
@@ -246,13 +250,6 @@ class Engine:
             f"No Docker engine answers at {address} ({why[:300]}). Start Docker, or point DOCKER_HOST or the "
             "profile's `host` at an engine that runs. The wasm backend needs none.",
         )
-
-
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    cause: BaseException | None = error
-    while cause is not None and not isinstance(cause, asyncio.CancelledError):
-        yield cause
-        cause = cause.__cause__ or cause.__context__
 
 
 def _open_client(route: Route) -> tuple[DockerClient, bool]:

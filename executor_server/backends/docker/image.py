@@ -13,6 +13,7 @@ from typing import Any
 from ...cache import digest, prune, write_whole
 from ...errors import Reason, ServiceError
 from ...progress import Progress
+from ..layout import DEFAULT_IMAGE
 from ..programs import Facts, program
 from . import options
 from .container import Container
@@ -20,7 +21,7 @@ from .ending import stderr_of
 from .engine import CALL_SECONDS, Engine, EngineError
 from .logins import Logins
 from .options import Image
-from .settings import DEFAULT_IMAGE, DockerSettings
+from .settings import DockerSettings
 
 _PROBE_MEMORY_MB = 512
 _KEPT_FACTS = 200

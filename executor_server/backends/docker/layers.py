@@ -26,7 +26,7 @@ from ...errors import Reason, ServiceError
 from ...packages import PackageStore, Wheel
 from ...progress import Progress
 from ...tasks import run_to_completion
-from ..programs import isolated
+from ..programs import isolated, supervised
 from . import options
 from .attach import AttachStream
 from .container import Container
@@ -98,7 +98,7 @@ class Layers:
         python = base.facts.executable
         command = isolated(python, "container/layer", guest_source.boot_source(), PACKAGES)
         command += [] if base.facts.compiled else ["stdlib"]
-        command = options.supervised(python, _BUILD_SECONDS, command)
+        command = supervised(python, _BUILD_SECONDS, command)
         largest = max((wheel.path.stat().st_size for wheel in wheels), default=0)
         memory_mb = _BUILD_MEMORY_MB + (2 * largest >> 20)
         wanted = options.closed("layer", self._settings, base.id, command, memory_mb)

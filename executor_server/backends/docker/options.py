@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import logging
-import math
 from dataclasses import dataclass
 from typing import Any
 
 from ...errors import Reason, ServiceError
-from ..programs import Facts, isolated
+from .. import layout
+from ..programs import Facts
 from .mounts import targets
 from .settings import DockerSettings
 
@@ -16,7 +16,6 @@ logger = logging.getLogger(__name__)
 
 Options = dict[str, Any]
 
-WORKSPACE = "/workspace"
 # One of "sandbox", "probe", "layer" and "lock", on every container that Sandgate makes.
 ROLE = "sandgate.role"
 
@@ -37,10 +36,6 @@ _NETWORK_RUN_KWARGS = frozenset(
 class Image:
     id: str
     facts: Facts
-
-
-def supervised(python: str, lifetime_seconds: float, command: list[str]) -> list[str]:
-    return isolated(python, "container/init", lifetime_seconds, *command)
 
 
 def closed(role: str, settings: DockerSettings, image_id: str, command: list[str], memory_mb: int) -> Options:
@@ -83,9 +78,7 @@ def user(settings: DockerSettings) -> str:
 
 
 def environment(settings: DockerSettings) -> dict[str, str]:
-    # Numeric libraries start a thread for each of the machine's cores, which can pass the pid limit.
-    threads = str(math.ceil(settings.cpus))
-    own = {"HOME": "/tmp", "OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": threads}
+    own = layout.environment(settings.cpus)
     return own | settings.environment | _as_dict(settings.container_run_kwargs.get("environment"))
 
 
@@ -176,11 +169,10 @@ def _scratch(
     settings: DockerSettings, image: Image, options: Options, memory_mb: int, podman: bool
 ) -> dict[str, str]:
     """The writable folders. They are held in memory, so they count against its limit."""
-    half = max(memory_mb // 2, 1)
+    usual = layout.folder_mb(memory_mb)
     # The engine would give a volume that the image declares a disk of no fixed size.
-    sizes = dict.fromkeys([*image.facts.empty_volumes, "/tmp"], half) | {
-        WORKSPACE: settings.workspace_mb or half
-    }
+    sizes = dict.fromkeys([*image.facts.empty_volumes, "/tmp"], usual)
+    sizes[layout.WORKSPACE] = settings.workspace_mb or usual
     # runc before 1.1.8 keeps the mode of the image's own folder, so the user must also be the owner.
     flags = "rw,exec,nosuid,nodev,mode=1777"
     if not podman:  # which refuses these options

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from ..base import Settings
+from ..layout import DEFAULT_IMAGE
 
-DEFAULT_IMAGE = "python:3.13-slim"
 _IMAGE = re.compile(r"[A-Za-z0-9\[][\w.:/@\[\]+-]{0,500}", re.ASCII)
 _VOLUME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]+")
 

@@ -52,11 +52,7 @@ def classify(error: Exception) -> Fault:
 class E2BService(CloudService[E2BSettings]):
     def __init__(self, settings: E2BSettings, context: Context) -> None:
         given = settings.create_kwargs
-        if unknown := sorted(given.keys() - _CREATE_ARGUMENTS - _CONNECTION_ARGUMENTS):
-            raise ServiceError(
-                Reason.INVALID_ARGUMENT,
-                f"create_kwargs has {unknown[0]!r}, which is not an argument of E2B's Sandbox.create.",
-            )
+        creation.refuse_unknown(given, _CREATE_ARGUMENTS | _CONNECTION_ARGUMENTS, "E2B")
         super().__init__(settings, context)
         self._arguments = {name: value for name, value in given.items() if name in _CREATE_ARGUMENTS}
         self._provider = Provider(

@@ -12,10 +12,11 @@ from packaging.utils import canonicalize_name
 from ...errors import Reason, ServiceError
 from ...progress import Progress, no_progress
 from ..base import Cause, Ending, Reading, Sandbox, SandboxSpec, Stream
-from ..docker import DockerBackend, ending, options
+from ..docker import DockerBackend, ending
 from ..docker.backend import DockerSandbox
 from ..docker.image import inspect
 from ..docker.options import Image
+from ..layout import WORKSPACE
 from ..programs import program
 from .channel import Channel, kernel_id_in
 from .settings import DEFAULT_IMAGE
@@ -49,7 +50,7 @@ class ContainedKernel(Sandbox):
                 channel = Channel(self._stream, endpoint, kernel_id)
                 on_failure.push_async_callback(channel.close)
                 await channel.start_guest(
-                    workspace=options.WORKSPACE, orphan_seconds=self._spec.orphan_seconds, environment={}
+                    workspace=WORKSPACE, orphan_seconds=self._spec.orphan_seconds, environment={}
                 )
                 on_failure.pop_all()
                 return channel

@@ -12,7 +12,7 @@ from ...errors import Reason, ServiceError
 from ...progress import Progress
 from ...tasks import run_to_completion
 from ..base import Backend, Cause, Context, Ending, Sandbox, SandboxSpec, Stream
-from ..programs import program
+from ..programs import expired, program
 from .channel import Channel, kernel_id_in
 from .gateway import Gateway
 from .settings import JupyterSettings
@@ -25,7 +25,6 @@ _WATCH_SECONDS = 3
 # It fails to delete a kernel that it is restarting just then.
 _DELETE_PAUSES = (0, 0.2, 0.5, 1, 3)
 
-_EXPIRED = Ending(Cause.EXPIRED, "The kernel reached the end of its lifetime.")
 _DIED = Ending(
     Cause.CRASHED,
     "The kernel died: it crashed, was killed or ran out of memory on the gateway's machine.",
@@ -68,7 +67,7 @@ class Kernel(Sandbox):
 
     async def why_ended(self) -> Ending | None:
         if time.monotonic() >= self._expires:
-            return _EXPIRED
+            return expired("kernel")
         if self._channel and self._channel.kernel_died:
             return _DIED
         return None if await self._gateway.call_on_kernel("GET", self.id) else _DELETED

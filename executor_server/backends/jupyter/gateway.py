@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from executor_api.limits import CHUNK_BYTES
 
 from ...errors import Reason, ServiceError
-from ..base import Stream, WriterStream
+from ..base import AsyncioStream, Stream
 from .settings import JupyterSettings
 from .web import Endpoint, Rejected, request
 
@@ -23,25 +23,18 @@ _CONNECT_SECONDS = 20
 _CALL_SECONDS = 120
 
 
-class _Connection(WriterStream):
+class _Connection(AsyncioStream):
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader = reader
-        super().__init__(writer)
+        super().__init__(reader, writer)
         self._socket = writer.get_extra_info("socket")
 
     async def read(self) -> bytes:
-        try:
-            data = await self._reader.read(CHUNK_BYTES)
-        except OSError:
-            return b""
+        data = await super().read()
         # A gateway holds a small message back until the one before it is acknowledged.
-        if sys.platform == "linux":
+        if sys.platform == "linux" and data:
             with contextlib.suppress(OSError, AttributeError):
                 self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         return data
-
-    async def close(self) -> None:
-        self._writer.transport.abort()
 
 
 class Gateway:

@@ -14,7 +14,8 @@ from ...network_rule import NetworkRule
 from ...progress import Progress
 from ...tasks import cancel_and_wait, run_to_completion, spawn
 from ..base import Backend, Capabilities, Context, Sandbox, SandboxSpec
-from ..programs import Facts, isolated, program
+from ..layout import WORKSPACE, needs_tunnel
+from ..programs import Facts, isolated, program, supervised
 from . import manifest
 from .api import CALL_SECONDS, Json
 from .ledger import PodLedger
@@ -112,8 +113,7 @@ class KubernetesBackend(Backend[KubernetesSettings]):
         return self.capabilities.closed_network and not self._is_direct(spec)
 
     def _is_direct(self, spec: SandboxSpec) -> bool:
-        """A policy cannot filter by name, nor know which addresses a stranger's code must not reach."""
-        return spec.network.open and not (self.context.shared or spec.network.secrets)
+        return spec.network.open and not needs_tunnel(spec.network, self.context.shared)
 
     async def _probe(self, pod: str) -> Facts:
         command = [self.settings.python, "-c", program("container/probe")]
@@ -143,14 +143,14 @@ class KubernetesBackend(Backend[KubernetesSettings]):
         entry = isolated(
             settings.python, "pod/entry", manifest.RUN, spec.orphan_seconds + settings.start_seconds
         )
-        command = isolated(settings.python, "container/init", spec.lifetime_seconds, *entry)
+        command = supervised(settings.python, spec.lifetime_seconds, entry)
         return manifest.build(settings, labels, command, spec.memory_mb, spec.lifetime_seconds)
 
     def _boot(self, spec: SandboxSpec) -> bytes:
         """What sandbox_images/pod/entry.py reads."""
         command = guest_source.boot_command(
             self.settings.python,
-            workspace=manifest.WORKSPACE,
+            workspace=WORKSPACE,
             orphan_seconds=spec.orphan_seconds,
             listen=f"{manifest.RUN}/socket",
         )

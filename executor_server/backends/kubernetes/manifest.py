@@ -8,10 +8,10 @@ import json
 import math
 from typing import Any
 
+from .. import layout
 from .api import Json
 from .settings import CONTAINER, KubernetesSettings
 
-WORKSPACE = "/workspace"
 # Holds the guest's socket.
 RUN = "/run/sandgate"
 # The ConfigMap in deploy/kubernetes/sandboxes/owner.yaml.
@@ -37,23 +37,19 @@ ANSWER = "sandgate.answer."
 def build(
     settings: KubernetesSettings, labels: Json, command: list[str], memory_mb: int, lifetime_seconds: float
 ) -> Json:
-    half = max(memory_mb // 2, 1)
+    usual = layout.folder_mb(memory_mb)
     # Held in memory, so a full folder is an error in the code and not an eviction some time later.
     folders = {
-        "workspace": (WORKSPACE, settings.workspace_mb or half),
-        "tmp": ("/tmp", half),
+        "workspace": (layout.WORKSPACE, settings.workspace_mb or usual),
+        "tmp": ("/tmp", usual),
         "run": (RUN, 1),
     }
-    # Numeric libraries start a thread for each of the node's cores.
-    threads = str(math.ceil(settings.cpus))
-    variables = {"HOME": "/tmp", "OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": threads}
+    variables = layout.environment(settings.cpus) | settings.environment
     container = {
         "name": CONTAINER,
         "image": settings.image,
         "command": [_literal(word) for word in command],
-        "env": [
-            {"name": name, "value": _literal(v)} for name, v in (variables | settings.environment).items()
-        ],
+        "env": [{"name": name, "value": _literal(value)} for name, value in variables.items()],
         "resources": {
             "requests": {
                 "cpu": _millicores(min(settings.cpu_request, settings.cpus)),

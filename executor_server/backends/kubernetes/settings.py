@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from ..base import Settings
+from ..layout import DEFAULT_IMAGE
 
-DEFAULT_IMAGE = "python:3.13-slim"
 CONTAINER = "sandbox"
 
 _LIFETIME = "Sandgate replaces and ends pods itself; see [lifetimes]"

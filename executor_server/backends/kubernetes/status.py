@@ -129,6 +129,5 @@ def _condition(pod: Json, kind: str, value: str) -> Json | None:
 
 
 def _said(about: Json) -> str:
-    return " ".join(str(about.get("message") or about.get("reason") or "no reason given").split())[
-        :600
-    ].rstrip(".")
+    said = str(about.get("message") or about.get("reason") or "no reason given")
+    return " ".join(said.split())[:600].rstrip(".")

@@ -107,11 +107,7 @@ class ModalService(CloudService[ModalSettings]):
         client: modal.Client,
         arguments: dict[str, Any],
     ) -> None:
-        if unknown := sorted(arguments.keys() - _ARGUMENTS):
-            raise ServiceError(
-                Reason.INVALID_ARGUMENT,
-                f"create_kwargs has {unknown[0]!r}, which is not an argument of Modal's Sandbox.create.",
-            )
+        creation.refuse_unknown(arguments, _ARGUMENTS, "Modal")
         base = arguments.pop("image", None) or configured_image(settings, client)
         if not isinstance(base, modal.Image) or "app" in arguments:
             raise ServiceError(

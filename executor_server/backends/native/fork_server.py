@@ -18,9 +18,10 @@ assert sys.platform == "linux"
 from ... import cache
 from ...errors import Reason, ServiceError
 from .. import bubblewrap
+from ..layout import WORKSPACE
 from .channel import Channel
 from .launcher import Launcher, last_words
-from .view import PACKAGES, USER, WORKSPACE
+from .view import PACKAGES, USER
 
 _NOBODY = 65534
 _START_SECONDS = 300

@@ -16,35 +16,21 @@ from executor_api.limits import CHUNK_BYTES, MIB
 from ...errors import Reason, ServiceError
 from ...tasks import cancel_and_wait, spawn
 from .. import bubblewrap
-from ..base import Cause, Ending, Reading, Sandbox, SandboxSpec, Stream, WriterStream
-from ..programs import CONNECTION_CLOSED, EXPIRED, crashed, out_of_memory
+from ..base import AsyncioStream, Cause, Ending, Reading, Sandbox, SandboxSpec, Stream
+from ..layout import WORKSPACE, folder_mb
+from ..programs import CONNECTION_CLOSED, crashed, expired, out_of_memory
 from . import landlock, memory
 from .cgroup import Cgroup
 from .channel import Channel
 from .fork_server import ForkServer, ForkServerGone
 from .settings import NativeSettings
-from .view import PACKAGES, USER, WORKSPACE, WRITABLE
+from .view import PACKAGES, USER, WRITABLE
 
 _START_SECONDS = 60
 _END_SECONDS = 30
 # Empty files take the kernel's memory too.
 _FILES_PER_MB = 256
 _KILLED = Ending(Cause.VANISHED, "The sandbox's processes were killed from outside.")
-
-
-class SocketStream(WriterStream):
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        super().__init__(writer)
-        self._reader = reader
-
-    async def read(self) -> bytes:
-        try:
-            return await self._reader.read(CHUNK_BYTES)
-        except OSError:
-            return b""
-
-    async def close(self) -> None:
-        self._writer.transport.abort()
 
 
 class NativeSandbox(Sandbox):
@@ -136,7 +122,7 @@ class NativeSandbox(Sandbox):
                 )
                 landlock.send_rules(root, near)
             await self._expect("confined")
-            self._stream = SocketStream(*await asyncio.open_unix_connection(sock=near, limit=CHUNK_BYTES))
+            self._stream = AsyncioStream(*await asyncio.open_unix_connection(sock=near, limit=CHUNK_BYTES))
             on_failure.pop_all()
         self._listening = asyncio.create_task(self._listen())
 
@@ -159,7 +145,7 @@ class NativeSandbox(Sandbox):
             if message.descriptor is not None:
                 os.close(message.descriptor)
             elif message.kind == "expired":
-                self._end(EXPIRED)
+                self._end(expired("sandbox"))
             elif message.kind == "exited":
                 self._end(crashed("sandbox", int(message.detail)))
 
@@ -186,8 +172,8 @@ class NativeSandbox(Sandbox):
 
 
 def _terms(spec: SandboxSpec, settings: NativeSettings) -> dict[str, object]:
-    half = max(spec.memory_mb // 2, 1)
-    sizes = dict.fromkeys(WRITABLE, half) | {WORKSPACE: settings.workspace_mb or half}
+    usual = folder_mb(spec.memory_mb)
+    sizes = dict.fromkeys(WRITABLE, usual) | {WORKSPACE: settings.workspace_mb or usual}
     return {
         "user": USER,
         "pids": settings.pids,

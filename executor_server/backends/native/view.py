@@ -7,15 +7,14 @@ import os
 import sys
 from pathlib import Path
 
-from .. import bubblewrap
+from .. import bubblewrap, layout
 from .python import Python
 
 USER = 1000
 PYTHON = "/sandgate/bin/python"
 PACKAGES = "/sandgate/packages"
-WORKSPACE = "/workspace"
 # Each sandbox has its own, in memory.
-WRITABLE = (WORKSPACE, "/tmp", "/var/tmp", "/dev/shm")
+WRITABLE = (layout.WORKSPACE, "/tmp", "/var/tmp", "/dev/shm")
 # The host's would name its users and machines.
 OWN_FILES = {
     "/etc/passwd": f"sandbox:x:{USER}:{USER}::/tmp:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
@@ -36,7 +35,7 @@ _SYSTEM = (
 )
 _AUTHORITIES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _SITE_PACKAGES = ("/usr/lib*/python*/*-packages", "/usr/local/lib*/python*/*-packages")
-# Numeric libraries start a thread for each of the machine's cores, which can pass the limit on processes.
+# For numeric libraries.
 _MAX_THREADS = 4
 
 
@@ -72,14 +71,11 @@ class View:
         for name in (PYTHON, f"{PYTHON}3"):
             self.mounts += ["--symlink", _place(python.executable), name]
 
-        threads = str(min(os.cpu_count() or 1, _MAX_THREADS))
         self.environment = {
             "PATH": f"{os.path.dirname(PYTHON)}:/usr/local/bin:/usr/bin:/bin",
-            "HOME": "/tmp",
             "LANG": "C.UTF-8",
             "MPLBACKEND": "Agg",
-            "OMP_NUM_THREADS": threads,
-            "OPENBLAS_NUM_THREADS": threads,
+            **layout.environment(min(os.cpu_count() or 1, _MAX_THREADS)),
         }
         # A Python that is not the system's looks for these in folders of its own, which are not shown.
         if authorities := next(filter(os.path.exists, _AUTHORITIES), None):

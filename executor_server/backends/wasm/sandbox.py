@@ -16,11 +16,11 @@ from typing import IO
 
 import psutil
 
-from executor_api.limits import CHUNK_BYTES, MIB
+from executor_api.limits import MIB
 
 from ...errors import Reason, ServiceError
-from ..base import Cause, Ending, Reading, Sandbox, SandboxSpec, Stream, WriterStream
-from ..programs import CONNECTION_CLOSED, EXPIRED
+from ..base import AsyncioStream, Cause, Ending, Reading, Sandbox, SandboxSpec, Stream
+from ..programs import CONNECTION_CLOSED, expired
 from .deno import DenoProcess, is_off_limits
 from .lifeline import memory_of, watch_memory
 from .runtime import Runtime
@@ -36,19 +36,9 @@ _OUT_OF_MEMORY = Ending(Cause.OUT_OF_MEMORY, "The sandbox ran out of memory.")
 _MEMORY_WORDS = re.compile(r"out of memory|\bOOM\b|allocation (of \d+ bytes )?failed|MemoryError", re.I)
 
 
-class Pipes(WriterStream):
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
-        assert process.stdin and process.stdout
-        super().__init__(process.stdin)
-        self._stdout = process.stdout
-
-    async def read(self) -> bytes:
-        try:
-            return await self._stdout.read(CHUNK_BYTES)
-        except OSError:
-            return b""
-
+class Pipes(AsyncioStream):
     async def close(self) -> None:
+        # Unlike a socket's, a pipe's `abort` is not safe to repeat.
         self._writer.close()
 
 
@@ -89,7 +79,7 @@ class WasmSandbox(Sandbox):
             sandbox = cls(deno, flag, spec)
             await sandbox._await_boot()
             loop = asyncio.get_running_loop()
-            sandbox._expiry = loop.call_later(spec.lifetime_seconds, sandbox._end, EXPIRED)
+            sandbox._expiry = loop.call_later(spec.lifetime_seconds, sandbox._end, expired("sandbox"))
             return sandbox
         except BaseException:
             flag.close()
@@ -101,7 +91,9 @@ class WasmSandbox(Sandbox):
                 flag_path.unlink(missing_ok=True)
 
     async def connect(self) -> Stream:
-        return Pipes(self._deno.process)
+        process = self._deno.process
+        assert process.stdin and process.stdout
+        return Pipes(process.stdout, process.stdin)
 
     async def interrupt(self, request_id: int, pid: int) -> None:
         if not self._flag.closed:
