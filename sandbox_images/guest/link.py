@@ -32,7 +32,7 @@ _MAX_PASSED = 1000
 
 class Call(PendingRequest):
     number = 0
-    # That of a tool whose name has a dot.
+    # For a call to the tool `github.create_issue`, this is `github`.
     module = ""
     # For a caller that does not block. It runs on any thread, under the link's lock.
     on_settled: Callable[[], object] | None = None
@@ -81,14 +81,11 @@ class Link:
             raise ConnectionError("A forked process cannot reach the sandbox's server. Use a thread instead.")
         return self._exchange({"op": op, **fields}, payload, None).take()[:2]
 
-    def call_for_step(
-        self, op: str, fields: Header, key: str, wire_value: WireValue
-    ) -> tuple[Header, WireValue | None]:
-        """Make a request that carries a value under `key`, and that ends with the step."""
+    def display(self, mime_type: str, data: WireValue) -> Header:
+        """Wait for the reply. An error is left in its header."""
         self._flush()
-        call = self._exchange({"op": op, "step": self.step, **fields}, b"", (key, wire_value))
-        reply, _, value = call.take()
-        return reply, value
+        header = {"op": "display", "step": self.step, "mime_type": mime_type}
+        return self._exchange(header, b"", ("data", data)).take()[0]
 
     def call_tool(
         self, fields: Header, arguments: WireValue, on_settled: Callable[[], object] | None
@@ -101,9 +98,6 @@ class Link:
     @property
     def has_open_calls(self) -> bool:
         return bool(self._open or self._waiting)
-
-    def wait(self, call: Call) -> None:
-        self._driver.wait(call)
 
     def withdraw(self, call: Call) -> None:
         """Once sent, a call stays open until the server answers, since the server counts it too."""

@@ -95,6 +95,13 @@ def _run_own_thread(function: Callable[..., object], arguments: tuple[object, ..
         del Process.own_threads[get_ident()]
 
 
+def private_copy(fd: int) -> int:
+    """A copy that no program inherits, numbered clear of those that scripts redirect."""
+    import fcntl
+
+    return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 100)
+
+
 def source_of(module: str) -> str:
     """The source of one of the guest's modules, for a program that runs beside it."""
     from importlib import util

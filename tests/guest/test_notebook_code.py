@@ -31,6 +31,12 @@ def test_magics(guest, code, value, printed):
     assert guest.value(code) == value and printed in guest.logs
 
 
+def test_tools_are_not_among_the_codes_variables(fresh):
+    fresh.declare(**{"plain": lambda x: x, "github.echo": lambda x: x})
+    assert fresh.value("import json\n%who_ls") == ["json"]
+    assert fresh.value("%reset -f\nplain(1), github.echo(2)") == (1, 2)
+
+
 def test_a_written_file_is_exact_and_can_be_run(inline):
     script = "import sys\nif __name__ == '__main__':\n    given = {'argv': sys.argv, 'file': __file__[-7:]}\n"
     inline.value(f"%%writefile tool.py\n{script}")

@@ -197,9 +197,8 @@ def _library_layout(value: Any, kind: Any, name: str) -> Layout | None:
         return name + "([", _listed(value), "])"
     if shows is type(sys.implementation).__repr__:
         return "namespace(", _named(vars(value).items()), ")"
-    if hasattr(kind, "__dataclass_fields__") and hasattr(
-        shows, "__wrapped__"
-    ):  # The generated repr is wrapped.
+    # The generated repr is wrapped.
+    if hasattr(kind, "__dataclass_fields__") and hasattr(shows, "__wrapped__"):
         names = [field.name for field in sys.modules["dataclasses"].fields(value) if field.repr]
         return kind.__qualname__ + "(", _named((field, getattr(value, field, None)) for field in names), ")"
     if home in ("pydantic.main", "pydantic._internal._repr") and hasattr(kind, "__repr_args__"):

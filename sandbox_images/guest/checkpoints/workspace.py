@@ -9,7 +9,7 @@ import stat
 import sys
 import time
 
-from ..services.files.disk import PARTIAL, stamp_of
+from ..services.files.disk import PARTIAL, TICK_NS, stamp_of
 from .room import mounts
 
 TYPE_CHECKING = False
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     # By path, each folder before what it holds: the mode, the time, and a link's target or a file's key.
     Manifest = dict[str, list[Any]]
 
-_CLOCK_REALTIME_COARSE = 5
-_TICK_NS = int(1e9 * (time.clock_getres(_CLOCK_REALTIME_COARSE) if sys.platform == "linux" else 0.001))
 # From this size on, waiting for the clock costs less than reading the file again.
 _WORTH_WAITING_BYTES = 1 << 20
 _MAX_DESCRIPTOR = 256
@@ -107,10 +105,10 @@ class Tree:
         """
         if (status.st_dev, status.st_ino) in self._open:
             return None
-        tick = _TICK_NS if status.st_ctime_ns % 10**9 else 10**9
+        tick = TICK_NS if status.st_ctime_ns % 10**9 else 10**9
         wait = status.st_ctime_ns + 2 * tick - time.time_ns()
         if wait > 0:
-            if status.st_size < _WORTH_WAITING_BYTES or wait > 2 * _TICK_NS:
+            if status.st_size < _WORTH_WAITING_BYTES or wait > 2 * TICK_NS:
                 return None
             time.sleep(wait / 1e9)
         return stamp_of(status)

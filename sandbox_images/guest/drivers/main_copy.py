@@ -15,8 +15,9 @@ from abc import ABCMeta
 from collections.abc import Iterator
 from importlib import import_module
 from types import CellType, CodeType, FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
+from ..errors import refuse_in_child
 from ..steps.rewrite import HOOKS
 
 _GUEST = __name__.partition(".")[0]
@@ -108,7 +109,7 @@ def _needs(code: CodeType) -> tuple[dict[str, Any], list[ModuleType]]:
     used = {name: _main()[name] for name in read & _main().keys()}
     for name, value in used.items():
         if name != HOOKS and callable(value) and str(getattr(value, "__module__", "")).startswith(_GUEST):
-            used[name] = functools.partial(_refuse_tool, name)
+            used[name] = functools.partial(refuse_in_child, name)
     attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
     modules = [value for value in used.values() if isinstance(value, ModuleType)]
     for module in modules:
@@ -165,9 +166,3 @@ def _cached(function: FunctionType, parameters: dict[str, Any]) -> object:
 
 def _read_only(mapping: dict[Any, Any]) -> object:
     return MappingProxyType(mapping)
-
-
-def _refuse_tool(name: str, /, *args: object, **kwargs: object) -> NoReturn:
-    raise RuntimeError(
-        f"{name}() cannot be called from a child process. Call it from the main one, or use threads."
-    )

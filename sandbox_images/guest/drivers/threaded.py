@@ -20,10 +20,10 @@ from executor_api.limits import CHUNK_BYTES
 from ..core import Guest
 from ..driver import Driver
 from ..imports import after_import
-from ..residents import Process, Resident, Turn, start_own_thread
+from ..residents import Process, Resident, Turn, private_copy, start_own_thread
 from .processes import StepChildren, children_of_code, end_thread, kill_children_of_code, kill_descendants
 from .signals import route_handlers
-from .transports import Listener, Stdio, Text, Transport, dial, private_copy, widen
+from .transports import Listener, Stdio, Text, Transport, dial, widen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -10,6 +10,8 @@ from stat import S_ISFIFO, S_ISSOCK
 from executor_api.framing import FromText, to_text
 from executor_api.limits import CHUNK_BYTES
 
+from ..residents import private_copy
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from _socket import socket
@@ -54,13 +56,6 @@ class Transport:
 
     def take_over(self, state: Any) -> None:
         pass
-
-
-def private_copy(fd: int) -> int:
-    """A copy that no program inherits, numbered clear of those that scripts redirect."""
-    import fcntl
-
-    return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 100)
 
 
 def widen(fd: int) -> None:

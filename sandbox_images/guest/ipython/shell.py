@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import json
 import re
 import sys
-from binascii import a2b_base64
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -21,10 +19,9 @@ from ..core import Guest
 from ..steps.notebook.autoreload import autoreload
 from ..steps.rewrite import VALUE, compile_step, execute, parse
 from ..steps.rich_output import displays
+from ..steps.rich_output.rich_forms import PICTURES, as_bytes
 from ..steps.run import parse_step
 
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_BINARY = (*_PICTURES, "application/pdf")
 _uncolour = partial(re.compile(r"\x1b\[[0-9;]*m").sub, "")
 
 
@@ -115,10 +112,10 @@ class Shell:
 
     def _publish(self, data: dict[str, Any], *arguments: object, **options: object) -> None:
         """Send each rich form, but one picture at most. Without a picture, the model reads the text."""
-        picture = next((kind for kind in _PICTURES if kind in data), None)
-        rich = {k: v for k, v in data.items() if k == picture or k not in (*_PICTURES, "text/plain")}
+        picture = next((kind for kind in PICTURES if kind in data), None)
+        rich = {k: v for k, v in data.items() if k == picture or k not in (*PICTURES, "text/plain")}
         for kind, content in rich.items():
-            displays.send(self._guest.link, kind, _as_bytes(kind, content))
+            displays.send(self._guest.link, kind, as_bytes(kind, content))
         text = data.get("text/plain", "")
         if not text or text.startswith("<IPython."):
             text = next((content for kind, content in rich.items() if kind.startswith("text/")), text)
@@ -128,14 +125,6 @@ class Shell:
 
 def _unless_autoreload(load: Callable[[str], object]) -> Callable[[str], object]:
     return lambda line: None if line.strip() == "autoreload" else load(line)
-
-
-def _as_bytes(kind: str, content: Any) -> bytes:
-    if isinstance(content, bytes):
-        return content
-    if not isinstance(content, str):
-        return json.dumps(content, default=str).encode()
-    return a2b_base64(content) if kind in _BINARY else content.encode("utf-8", "backslashreplace")
 
 
 def _page(shell: Any, data: Any, *arguments: object, **options: object) -> None:

@@ -18,6 +18,7 @@ _NAMES_DEPENDENCY = (
     r"""(?:optional dependency|pip3? install(?: +-[\w-]+)*) +['"`]?(\w[\w.-]*\w(?:\[[\w,-]+\])?)"""
 )
 _WANTS_DEPENDENCY = r"(?i)\binstall|\brequire[sd]\b|dependenc"
+_TOO_MANY_TASKS = "The sandbox's limit on threads and processes was reached. Use a small pool."
 NO_PROCESSES = "This sandbox cannot start processes or shell commands. Do the work in Python itself."
 
 
@@ -60,7 +61,7 @@ def _advice(error: BaseException, environment: Environment, namespace: dict[str,
     if isinstance(error, RuntimeError):
         if "can't start new thread" in str(error):
             if environment.threaded:
-                return "The sandbox's limit on threads and processes was reached. Use a small pool."
+                return _TOO_MANY_TASKS
             return "This sandbox has no threads. Use a plain loop, or asyncio."
         if "cannot be called from a running event loop" in str(error):
             return "A loop is already running here, so write `await f()` in place of `asyncio.run(f())`."
@@ -126,7 +127,7 @@ def _system_error(error: OSError, environment: Environment) -> str:
     if not environment.threaded and error.errno in (errno.ENOSYS, errno.ENOTSUP):
         return NO_PROCESSES
     if error.errno == errno.EAGAIN and _came_from_fork(error):
-        return "The sandbox's limit on threads and processes was reached. Use a small pool."
+        return _TOO_MANY_TASKS
     if error.errno in _UNREACHABLE or type(error).__name__ == "gaierror":
         if not environment.network:
             return "The sandbox has no network access, so retrying will not help. Use the tools instead."

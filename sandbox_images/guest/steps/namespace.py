@@ -73,7 +73,9 @@ def is_provided(name: str, value: object) -> bool:
     """Whether the guest made this variable, as it does for tools, and the code did not."""
     if name in _MATH and value is getattr(math, name):
         return True
-    return callable(value) and str(getattr(value, "__module__", "")).startswith("sandgate_")
+    # A module of tools is known by its class.
+    made = type(value) if issubclass(type(value), type(sys)) else value
+    return callable(made) and str(getattr(made, "__module__", "")).startswith("sandgate_")
 
 
 def _hide_stopped_tasks(_: object) -> None:

@@ -61,6 +61,7 @@ class Steps:
     ) -> None:
         self.state = StepState(driver, link, interrupts)
         self.tools = Tools(link, self.state, driver.threaded, interrupts.on_main_thread)
+        self.sources = Sources(environment.workspace)
         # Each rewrites a step's source before it is compiled, and should keep its lines in place.
         self.transformers: list[Callable[[str], str]] = []
         # Each is called when a step's code has ended, and may still print and display.
@@ -70,7 +71,6 @@ class Steps:
         self._output = output
         self._interrupts = interrupts
         self._environment = environment
-        self._sources = Sources(environment.workspace)
         self._hooks = Hooks(self.state, self.tools, environment)
         self._reserve: bytes | None = None
         ipython = IPythonFinder()
@@ -132,7 +132,7 @@ class Steps:
             self._tidy(error)
             if state.answer and (_is_answer(error) or job.interrupted):
                 return state.answer
-            failure = describe_failure(error, job, self._sources, self._interrupts, self._hint)
+            failure = describe_failure(error, job, self.sources, self._interrupts, self._hint)
             if not state.answer:
                 return failure
             self._output.streams[1].write(f"After the final answer:\n{failure['message']}\n")
@@ -143,7 +143,7 @@ class Steps:
 
     def _evaluate(self, job: Job) -> Result:
         source = job.payload.decode("utf-8", "replace")
-        filename = self._sources.add(job.header["step"], source)
+        filename = self.sources.add(job.header["step"], source)
         for transform in self.transformers:
             source = transform(source)
         code = compile_step(source, filename, parse_step)

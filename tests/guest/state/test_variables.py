@@ -1,3 +1,4 @@
+import re
 import sys
 
 import pytest
@@ -212,7 +213,10 @@ def test_tools_are_bound_by_name(source, target):
         "import functools\ntable = {'f': functools.partial(look, 1)}; lost = gone; end = final_answer"
     )
     source.value("handle = look(1); awaited = look.aio")
-    left_out = load(target, save(source)[0])
+    saved = save(source)[0]
+    # Files that users have saved name this module, so the class must stay in it.
+    assert re.search(rb"sandgate_guest\.steps\.tools\W+HostTool\.aio", saved)
+    left_out = load(target, saved)
     assert left_out == {"lost": "it cannot be loaded: this sandbox has no tool named gone"}
     assert target.value("table['f'](), await awaited(1), handle._origin") == (*["the target's"] * 2, "origin")
     assert target.run("end(1)")["final"]

@@ -121,9 +121,8 @@ def _deque(reader: Reader, node: Node) -> Any:
 def _namespace(reader: Reader, node: Node) -> Any:
     names = reader.several(node, "keys", str)
     values = reader.several(node, "values", count=len(names))
-    if any(
-        name.startswith("__") for name in names
-    ):  # These could be taken for protocols; see Record.__getattr__.
+    # These could be taken for protocols; see Record.__getattr__.
+    if any(name.startswith("__") for name in names):
         return Record("namespace", names, values)
     return type(sys.implementation)(**dict(zip(names, values)))
 

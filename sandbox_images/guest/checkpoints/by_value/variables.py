@@ -51,7 +51,7 @@ class Variables:
         self._steps = steps
         self._environment = environment
         self._namespace = steps.state.namespace
-        self._watchdog = Watchdog(steps._sources.is_own, environment.threaded)
+        self._watchdog = Watchdog(steps.sources.is_own, environment.threaded)
         self._spared = {
             *_OF_THE_GUEST,
             *_OF_PYODIDE,
@@ -109,7 +109,7 @@ class Variables:
             "names": names,
             "order": order,
             "left_out": {name: why for name, why in left_out.items() if not name.startswith("__")},
-            "steps": self._steps._sources.of(pickler.filenames),
+            "steps": self._steps.sources.of(pickler.filenames),
         }
 
     def _too_long(self, values: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -173,7 +173,7 @@ class Variables:
         `foreign` names the sandbox that saved them, unless that is this one. With `what_fits`, running out of
         memory leaves out the remaining names.
         """
-        sources = self._steps._sources
+        sources = self._steps.sources
         rebuild.tools = self._steps.tools.by_name()
         rebuild.filenames = {
             name: sources.adopt(name, foreign, source) for name, source in saved["steps"].items() if foreign

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import _socket
-import fcntl
 import io
 import os
 import sys
 from _pickle import Pickler, Unpickler
 from itertools import count
+
+from ...residents import private_copy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def _view(data: bytearray) -> memoryview:
 def moved_up(descriptor: int) -> int:
     """Renumber a descriptor clear of those that scripts redirect."""
     try:
-        return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 100)
+        return private_copy(descriptor)
     finally:
         os.close(descriptor)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _socket
 import contextlib
-import fcntl
 import marshal
 import os
 import sys
@@ -14,7 +13,7 @@ from executor_api.framing import pack
 
 from ...driver import own_children
 from ...errors import RequestError
-from ...residents import Process, Resident, Turn, source_of, start_own_thread
+from ...residents import Process, Resident, Turn, private_copy, source_of, start_own_thread
 from .search_path import PythonOnPath
 
 TYPE_CHECKING = False
@@ -95,8 +94,7 @@ class Commands(Resident):
         sources = {name: source_of(f"{__name__}.{name}") for name in _RUNNER_MODULES}
         try:
             near, far = _socket.socketpair()
-            # Numbered clear of the descriptors that scripts redirect.
-            runner = _socket.socket(fileno=fcntl.fcntl(near, fcntl.F_DUPFD_CLOEXEC, 100))
+            runner = _socket.socket(fileno=private_copy(near.fileno()))
             near.close()
             try:
                 runner.settimeout(None)  # The code may have set a default.

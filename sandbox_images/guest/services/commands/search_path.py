@@ -39,7 +39,7 @@ class PythonOnPath:
     def _write_scripts(self) -> bytes:
         quoted = os.fsencode(sys.executable).replace(b"'", b"'\\''")
         try:
-            folder = os.path.join(os.path.dirname(self._environment.site_folder()), "bin")
+            folder = os.path.join(self._environment.private_folder(), "bin")
             os.makedirs(folder, exist_ok=True)
             for name in _NAMES:
                 path = os.path.join(folder, name)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import sys
+import time
 from operator import attrgetter
 
 TYPE_CHECKING = False
@@ -15,6 +17,9 @@ if TYPE_CHECKING:
     Stamp = tuple[int, int, int, int, int]
 
 PARTIAL = ".sandgate-partial-"
+_CLOCK_REALTIME_COARSE = 5
+# Of the clock that gives files their times.
+TICK_NS = int(1e9 * (time.clock_getres(_CLOCK_REALTIME_COARSE) if sys.platform == "linux" else 0.001))
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 stamp_of: Callable[[os.stat_result], Stamp] = attrgetter(

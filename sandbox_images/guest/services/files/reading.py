@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import stat
-import sys
 import time
 from functools import partial
 
 from executor_api.limits import BATCH_CHARS, CHUNK_BYTES, ENTRY_CHARS, MAX_FILE_BYTES, MAX_FOLDER_ENTRIES
 
 from ...errors import RequestError
-from .disk import PARTIAL, clamp_time, kind_of, stamp_of
+from .disk import PARTIAL, TICK_NS, clamp_time, kind_of, stamp_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
 _MAX_SNAPSHOTS = 32
 _UNREADABLE = (stat.S_IFDIR, 0, 0, 0, 0)
 _MAX_PATH_CHARS = 4096
-_CLOCK_REALTIME_COARSE = 5
 
 
 class FolderReader:
@@ -140,10 +138,9 @@ class FolderReader:
 
 def _outwait_tick(changed_ns: int) -> None:
     """A second write in one tick of the clock leaves a file's times alone, so read only after that tick."""
-    tick = time.clock_getres(_CLOCK_REALTIME_COARSE) if sys.platform == "linux" else 0.001
-    age = (time.time_ns() - changed_ns) / 1e9
-    if 0 <= age < 2 * tick:
-        time.sleep(2 * tick - age)
+    age = time.time_ns() - changed_ns
+    if 0 <= age < 2 * TICK_NS:
+        time.sleep((2 * TICK_NS - age) / 1e9)
 
 
 def _describe(name: str, stamp: Stamp) -> Header:

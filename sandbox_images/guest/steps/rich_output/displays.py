@@ -52,8 +52,7 @@ def send(link: Link, mime_type: str, data: bytes) -> None:
         raise ValueError(f"This is too large to show: the limit is {MAX_VALUE_BYTES >> 20} MiB.")
     if link.step and not link.in_child_process():
         _this_step(link).sent += 1
-        value = WireValue({"json": 0, "binary": len(data)}, [data])
-        reply, _ = link.call_for_step("display", {"mime_type": mime_type}, "data", value)
+        reply = link.display(mime_type, WireValue({"json": 0, "binary": len(data)}, [data]))
         if "error" in reply:
             print(f"Not shown: {reply['error']['message']}", file=sys.stderr)
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     Form = tuple[str, bytes]
 
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_IN_BASE64 = (*PICTURES, "application/pdf")
 _METHODS = {
     "image/png": "_repr_png_",
     "image/jpeg": "_repr_jpeg_",
@@ -75,7 +76,7 @@ def notebook_form(shown: object) -> Form | None:
     others = (*filter(_CHART_TYPE.fullmatch, bundle), "text/html", "image/svg+xml")
     for kind in PICTURES if pictures_only else (*PICTURES, *others):
         if content := bundle.get(kind) or _call(shown, _METHODS.get(kind, "")):
-            return kind, _as_bytes(kind, content)
+            return kind, as_bytes(kind, content)
     return None
 
 
@@ -90,9 +91,9 @@ def _call(shown: object, name: str, **options: object) -> Any:
     return content[0] if isinstance(content, tuple) else content
 
 
-def _as_bytes(kind: str, content: Any) -> bytes:
+def as_bytes(kind: str, content: Any) -> bytes:
     if isinstance(content, bytes):
         return content
     if not isinstance(content, str):
         return json.dumps(content, default=str).encode()
-    return a2b_base64(content) if kind in PICTURES else content.encode("utf-8", "backslashreplace")
+    return a2b_base64(content) if kind in _IN_BASE64 else content.encode("utf-8", "backslashreplace")

@@ -11,7 +11,7 @@ from sys import modules
 from executor_api.codec import DecodeError, EncodeError, describe, encode, stand_in
 from executor_api.limits import FINAL_ANSWER, INSTALL_TOOL
 
-from ...errors import StepEnded
+from ...errors import StepEnded, refuse_in_child
 from ...slots import WireValue
 from ..state import may_hold_charts
 from ..tool_functions import ToolFunction, build_signature, docstring
@@ -231,9 +231,7 @@ class Tools:
 
     def _require_step(self, name: str) -> None:
         if self.link.in_child_process():
-            raise RuntimeError(
-                f"{name}() cannot be called from a child process. Call it from the main one, or use threads."
-            )
+            refuse_in_child(name)
         if not self.link.step:
             raise RuntimeError(f"{name}() can be called only while a step is running.")
 
