@@ -207,8 +207,8 @@ global___Session = Session
 
 @typing.final
 class Usage(google.protobuf.message.Message):
-    """What sandboxes have used, as measured from outside them. A field is unset where the backend cannot
-    measure it.
+    """What sandboxes have used. A field is unset where the backend cannot measure it. On some backends the
+    sandbox reports its own processor time and memory, so hostile code can forge those.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
