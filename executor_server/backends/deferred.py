@@ -8,6 +8,8 @@ import importlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from executor_api.extras import how_to_install
+
 from ..errors import Reason, ServiceError
 from ..progress import Progress
 from ..record import SessionRecord
@@ -79,5 +81,5 @@ async def import_extra(extra: str, *modules: str) -> None:
     except ImportError as error:
         raise ServiceError(
             Reason.BACKEND_NOT_READY,
-            f"The {extra} backend lacks a library ({error}). Run: pip install 'sandgate[{extra}]'",
+            f"The {extra} backend lacks a library ({error}). {how_to_install(extra)}",
         ) from error
