@@ -6,8 +6,8 @@ import pytest
 
 from sandgate import Sandbox, errors
 from tests.checkpoints.conftest import value
-from tests.hosting.test_restarts import host, restart  # noqa: F401 - a fixture
-from tests.services import eventually
+from tests.hosting.conftest import host  # noqa: F401 - a fixture
+from tests.services import eventually, restart
 
 
 @pytest.mark.docker

@@ -3,7 +3,6 @@
 import getpass
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -17,12 +16,7 @@ from sandgate import Client, SandgateError
 from sandgate.errors import BackendNotReadyError
 from tests.backends.docker import SCRIPT, engine_variables
 from tests.docker.steps import copies, value
-from tests.services import eventually, missing
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+from tests.services import eventually, free_port, missing
 
 
 class OwnEngine:

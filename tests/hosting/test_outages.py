@@ -15,9 +15,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from executor_api.v1 import step_pb2
 from sandgate import Client, errors
 from tests.client.relay import Relay
-from tests.hosting.test_restarts import host, restart  # noqa: F401 - a fixture
 from tests.server.wire import Wire, refused
-from tests.services import ROOT, eventually
+from tests.services import ROOT, eventually, restart
 
 pytestmark = pytest.mark.docker
 
@@ -56,7 +55,7 @@ def valve():
         valve.close()
 
 
-def test_a_stalled_engine_is_named_by_steps_deletes_starts_and_health(valve, host):  # noqa: F811
+def test_a_stalled_engine_is_named_by_steps_deletes_starts_and_health(valve, host):
     settings = f'settings = {{ host = "{valve.address}", direct_socket = false }}'
     server = host(after=settings)
     wire = Wire(server.address, server.red["token"])
@@ -89,7 +88,7 @@ def test_a_stalled_engine_is_named_by_steps_deletes_starts_and_health(valve, hos
     eventually(lambda: len(server.containers()) == 2)
 
 
-def test_a_restart_keeps_a_long_step_a_dead_containers_session_and_request_ids(host):  # noqa: F811
+def test_a_restart_keeps_a_long_step_a_dead_containers_session_and_request_ids(host):
     server = host("lifetimes.shutdown_seconds = 600")
     wire = Wire(server.address, server.red["token"])
     idle = wire.create(request_id="once")
@@ -131,7 +130,7 @@ def released(tmp_path):
     return {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join([str(folder), str(folder / "proto")])}
 
 
-def test_a_live_session_goes_through_an_upgrade_and_back(released, host):  # noqa: F811
+def test_a_live_session_goes_through_an_upgrade_and_back(released, host):
     server = host(env=released)
     with Client(**server.red) as client, client.create_session("docker") as session:
 

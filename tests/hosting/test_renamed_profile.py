@@ -5,7 +5,6 @@ import signal
 import pytest
 
 from sandgate import Client
-from tests.hosting.test_restarts import host  # noqa: F401
 from tests.services import eventually
 
 pytestmark = pytest.mark.docker
@@ -16,7 +15,7 @@ def sandboxes(server):
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
-def test_they_serve_on_after_a_reload_and_are_removed_at_a_restart(host, how):  # noqa: F811
+def test_they_serve_on_after_a_reload_and_are_removed_at_a_restart(host, how):
     server = host()
     options = dict(server.red)
     with Client(options.pop("server"), **options) as client:

@@ -5,14 +5,13 @@ import signal
 
 import pytest
 
-from tests.hosting.test_restarts import host, restart  # noqa: F401 - a fixture
 from tests.server.wire import Wire
-from tests.services import ServerProcess, eventually
+from tests.services import ServerProcess, eventually, restart
 
 pytestmark = pytest.mark.docker
 
 
-def test_a_second_server_with_the_same_id_refuses_to_start(host, tmp_path):  # noqa: F811
+def test_a_second_server_with_the_same_id_refuses_to_start(host, tmp_path):
     name = f"twin-{secrets.token_hex(4)}"
     first = host(f'server_id = "{name}"')
     wire = Wire(first.address, first.red["token"])

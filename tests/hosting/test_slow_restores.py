@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from executor_api.v1.session_pb2 import Session
-from tests.hosting.test_restarts import host  # noqa: F401 - a fixture
 from tests.server.wire import Wire, refused
 from tests.services import eventually, missing
 
@@ -18,7 +17,7 @@ UNKNOWN = Session(id="0" * 24)
 
 
 @pytest.fixture
-def start(host):  # noqa: F811
+def start(host):
     def start(before="", after=""):
         server = host(before, after)
         server.wires = lambda: [Wire(server.address, one["token"]) for one in (server.red, server.blue)]

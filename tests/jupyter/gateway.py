@@ -2,22 +2,20 @@
 
 import os
 import secrets
-import socket
 import subprocess
 import sys
 
 import httpx
 import pytest
 
-from tests.services import eventually
+from tests.services import eventually, free_port
 
 
 class Gateway:
     def __init__(self, folder, *arguments):
         pytest.importorskip("websockets")
         self.folder, self.token = folder, secrets.token_hex(12)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}/base"
         self.settings = {"url": self.url, "token": self.token}
         variables = {"KG_AUTH_TOKEN": self.token, "KG_LIST_KERNELS": "True", "KG_BASE_URL": "/base"}

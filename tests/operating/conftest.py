@@ -1,12 +1,11 @@
 import signal
-import socket
 import urllib.request
 
 import pytest
 
 from executor_server.auth.tokens import TokenFile
 from tests.server.wire import PROCESS, Wire
-from tests.services import ServerProcess, eventually
+from tests.services import ServerProcess, eventually, free_port
 
 CONFIG = f"""
 tokens_file = "tokens.json"
@@ -22,8 +21,7 @@ class Hosted(ServerProcess):
     def __init__(self, folder):
         self.tokens = TokenFile(folder / "tokens.json")
         self.tokens.add("red", admin=False, note="")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self._metrics = f"127.0.0.1:{free.getsockname()[1]}"
+        self._metrics = f"127.0.0.1:{free_port()}"
         self._telemetry = f'telemetry.metrics_address = "{self._metrics}"\n'
         super().__init__(folder, self._telemetry + CONFIG)
 

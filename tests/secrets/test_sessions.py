@@ -12,10 +12,10 @@ from executor_server.egress.secrets.authority import Authority
 from executor_server.record import SessionRecord
 from sandgate import Client, Sandbox, Secret, errors
 from sandgate_conformance.keyed_site import ASK, VALUE, KeyedSite
-from tests.hosting.test_restarts import host, restart  # noqa: F401 - a fixture
+from tests.hosting.conftest import host  # noqa: F401 - a fixture
 from tests.secrets.conftest import assert_works, value
 from tests.server.test_records import fields_of
-from tests.services import eventually
+from tests.services import eventually, restart
 
 LOOPBACK = 'private_addresses = ["127.0.0.1"]\n'
 OPERATORS = f"""

@@ -2,7 +2,6 @@
 
 import http.server
 import json
-import socket
 import threading
 import urllib.request
 
@@ -16,6 +15,7 @@ from executor_api.v1.namespace_pb2 import Tool
 from executor_server.auth.tokens import TokenFile
 from sandgate import SandboxExecutor
 from tests.server.wire import PROCESS, Wire, refused
+from tests.services import free_port
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 FORGERY = '"}\n{"event": "forged"}\x1b[2J\u2028'
@@ -45,11 +45,6 @@ def spans_in(bodies, trace_id):
         for span in resource.scope_spans[0].spans
         if span.trace_id.hex() == trace_id
     ]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_all_three_tell_what_happened_and_hold_no_secret(serve, collector):

@@ -4,9 +4,8 @@ import pytest
 
 from executor_api.v1 import watch_pb2
 from executor_server.auth.tokens import TokenFile
-from tests.server.test_telemetry import free_port
 from tests.server.wire import PROCESS, Wire, refused
-from tests.services import ServerProcess, eventually
+from tests.services import ServerProcess, eventually, free_port
 
 
 class Watcher(Wire):
