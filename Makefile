@@ -26,7 +26,9 @@ PYTEST = PYTHONDONTWRITEBYTECODE= $(RUNNER) -m pytest $(PYTEST_OPTIONS)
 .PHONY: compiled demo test test-slow test-docker test-long test-kubernetes test-frameworks test-oldest test-newest test-all \
 	coverage lint mypy-frameworks mypy-linux mypy-win32 mypy-darwin bench bench-kubernetes faults fuzz stubs dist constraints
 
-demo: $(READY)
+# Sandgate alone, since the development tools take a gigabyte.
+demo: $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable .
 	$(BIN)/python examples/demo.py
 
 # Tests start hundreds of processes, and where Python may not write bytecode each would compile the source.
