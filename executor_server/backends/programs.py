@@ -66,8 +66,7 @@ def out_of_memory(what: str, limit: str) -> Ending:
     """`what` is "container", "pod" or "sandbox", and `limit` is empty if it is unknown."""
     return Ending(
         Cause.OUT_OF_MEMORY,
-        f"The {what} was killed at its memory limit{limit and f' of {limit}'}, which its files also count "
-        "against. Work on less data at a time, or raise `memory_mb`.",
+        f"The {what} was killed at its memory limit{limit and f' of {limit}'}, which covers its files too.",
     )
 
 

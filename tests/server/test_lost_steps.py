@@ -3,6 +3,7 @@
 import pytest
 
 from executor_server.backends.base import Cause, Ending
+from executor_server.backends.programs import crashed, out_of_memory
 from executor_server.sessions import step_errors
 from sandgate import Client
 
@@ -29,3 +30,9 @@ def test_it_names_the_tools_that_ran_and_claims_nothing_that_the_client_did_not_
 def test_only_a_step_with_no_effects_can_be_run_again(calls, networked, expected):
     said = step_errors.effects(Ending(Cause.VANISHED, "It was removed."), calls, networked=networked)
     assert expected in said and ("can be run again" in said) == (calls == {} and not networked)
+
+
+def test_advice_on_memory_comes_once_and_only_for_a_lack_of_it():
+    message = step_errors.lost(out_of_memory("container", "64 MB"), None, 64, "").message
+    assert message.count("memory_mb") == message.count("smaller pieces") == 1
+    assert "memory" not in step_errors.with_advice(crashed("container", 1), 64)
