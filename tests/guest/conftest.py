@@ -1,6 +1,7 @@
 import functools
 import itertools
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -33,6 +34,13 @@ def folders():
     # Not tmp_path, which can be too long for a socket's address.
     with tempfile.TemporaryDirectory() as root:
         yield (Path(tempfile.mkdtemp(dir=root)) for _ in itertools.count())
+
+
+@pytest.fixture
+def servers_socket(folders):
+    with socket.socket(socket.AF_UNIX) as bound:
+        bound.bind(str(next(folders) / "s"))
+        yield bound
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import base64
 import os
 import platform
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -17,13 +16,6 @@ from executor_server import guest_source
 from tests.guest.peer import Peer, Refused, wait_until
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def servers_socket(folders):
-    with socket.socket(socket.AF_UNIX) as bound:
-        bound.bind(str(next(folders) / "s"))
-        yield bound
 
 
 @pytest.fixture(params=["stdio", "text", "socket", "dialled"])

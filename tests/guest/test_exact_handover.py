@@ -10,7 +10,7 @@ import pytest
 
 from executor_api import framing
 from tests.guest.peer import PATIENCE, Peer, Refused, wait_until
-from tests.guest.test_connections import reconnect, servers_socket  # noqa: F401
+from tests.guest.test_connections import reconnect
 from tests.guest.test_exact_checkpoints import checkpoint, is_running, restore
 
 pytestmark = pytest.mark.slow
@@ -40,7 +40,7 @@ def start_command(peer, name, script):
 
 
 @pytest.mark.parametrize("kind", ["stdio", "text", "socket", "dialled"])
-def test_the_connection_goes_on_from_any_byte(start, servers_socket, kind):  # noqa: F811
+def test_the_connection_goes_on_from_any_byte(start, servers_socket, kind):
     servers_socket.listen()
     peer = start(
         text=kind == "text", listen=kind == "socket", dial=servers_socket if kind == "dialled" else None
