@@ -62,6 +62,8 @@ WEIGHTS = {
 }
 # Long enough for a killed client's lease to lapse, and for its sandbox to be removed.
 LEAK_SECONDS = 90
+# Each fault waits for this many calls to succeed. With more, sessions get further between faults.
+CALLS_BETWEEN = 3
 
 
 class FaultRun:
@@ -196,15 +198,15 @@ class FaultRun:
         self.done += self.history.read().count(b'"output"')
         return self.done
 
-    def inject(self, count):
+    def inject(self, count, calls_between):
         # Every kind comes at least once. The last third spares the server, so that its leaks add up.
         early = [*WEIGHTS, *self.chance.choices(list(WEIGHTS), list(WEIGHTS.values()), k=count)]
         mild = {kind: weight for kind, weight in WEIGHTS.items() if "server" not in kind}
         late = self.chance.choices(list(mild), list(mild.values()), k=count // 3)
         for kind in early[: count - len(late)] + late:
             # A fault counts for little unless work has resumed since the one before.
-            done = self.steps_done()
-            eventually(lambda: self.steps_done() > done + 2, 180)  # noqa: B023 - called at once
+            due = self.steps_done() + calls_between
+            eventually(lambda: self.steps_done() >= due, 180)  # noqa: B023 - called at once
             luck = random.Random(self.chance.random())
             time.sleep(luck.uniform(0, 0.2))
             fault = {"event": "fault", "kind": kind, "victim": None, "time": time.monotonic()}
@@ -277,12 +279,12 @@ def calls_of(workload):
     return calls
 
 
-def run(folder, faults, seed, workload="all"):
+def run(folder, faults, seed, workload="all", calls_between=CALLS_BETWEEN):
     """Return a summary, and the violations."""
     with contextlib.closing(FaultRun(folder, seed, workload)) as trial:
         trial.begin()
         started = time.monotonic()
-        trial.inject(faults)
+        trial.inject(faults, calls_between)
         pace = (time.monotonic() - started) / faults
         events, found = trial.finish()
     begun = {event["token"]: event for event in events if event["event"] == "begin"}
@@ -307,10 +309,11 @@ def main():
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--workload", choices=WORKLOADS, default="all")
+    parser.add_argument("--calls-between", type=int, default=CALLS_BETWEEN)
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="sandgate-faults-"))
     print(f"The history and the server's log are in {folder}", flush=True)
-    summary, found = run(folder, options.faults, options.seed, options.workload)
+    summary, found = run(folder, options.faults, options.seed, options.workload, options.calls_between)
     print(json.dumps(summary, indent=2), *found, f"{len(found)} violations", sep="\n")
     return 1 if found else 0
 

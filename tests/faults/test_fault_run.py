@@ -17,7 +17,7 @@ def test_a_short_run_breaks_no_promise(tmp_path):
 
 @pytest.mark.long
 def test_a_short_run_with_projects_breaks_no_promise(tmp_path):
-    summary, found = fault_run.run(tmp_path, faults=20, seed=1, workload="all")
+    summary, found = fault_run.run(tmp_path, faults=20, seed=1, workload="all", calls_between=15)
     assert found == []
     assert set(summary["faults"]) == set(fault_run.WEIGHTS) and summary["calls"]["look"] > 20
 
