@@ -14,7 +14,7 @@ _NAME = r"([a-z0-9][a-z0-9-]*)"
 _VERSIONS = r"(?:[\[{<>=!~]\S*)?"
 _NETWORK_FAULT = r"error sending request|Request failed|server error|timed out|network (timeout|was disabled)"
 _MAX_ACCOUNT_CHARS = 600
-_NATIVE_BACKEND = 'The "docker" backend runs ordinary Linux wheels, as do "e2b" and "modal".'
+_NATIVE_BACKEND = 'Every other backend, such as "native" or "docker", runs ordinary Linux wheels.'
 
 
 class Why(enum.StrEnum):

@@ -18,6 +18,6 @@ def how_to_install(extra: str) -> str:
         for requirement in installed.requires or ()
         if requirement.endswith(f"; extra == '{extra}'")
     }
-    if not libraries:  # The client's wheel declares only one extra.
+    if not libraries:  # Sandgate is on the path, but was not installed.
         return f'To add the extra `{extra}`, run this in a clone of Sandgate: pip install ".[{extra}]"'
     return f"To add the extra `{extra}`, run: pip install {' '.join(sorted(libraries))}"

@@ -214,7 +214,7 @@ class TestFailures:
     async def test_for_wasm_another_backend_is_named(self, store):
         package, why, message = await failure(store(), "native", target=WASM)
         assert (package, why) == ("native", "no_wheel")
-        assert '"docker"' in message
+        assert '"native" or "docker"' in message
 
     async def test_a_closed_index(self, index, store):
         index.close()

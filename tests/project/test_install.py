@@ -81,4 +81,11 @@ def test_the_two_wheels_agree():
     )
     assert client["version"] == whole["version"] and set(client["dependencies"]) <= set(whole["dependencies"])
     assert client["classifiers"] == whole["classifiers"]
-    assert client["optional-dependencies"]["console"] == whole["optional-dependencies"]["console"]
+    frameworks = {path.parent.name for path in (ROOT / "client/sandgate/adapters").glob("*/__init__.py")}
+    # smolagents is a dependency of both.
+    extras = {name.replace("_", "-") for name in frameworks - {"smolagents"}} | {"console", "mcp"}
+    assert client["optional-dependencies"].keys() == extras
+    for extra, libraries in client["optional-dependencies"].items():
+        assert set(libraries) - set(whole["dependencies"]) == set(whole["optional-dependencies"][extra])
+    del whole["entry-points"]["sandgate.backends"]
+    assert client["entry-points"] == whole["entry-points"]
