@@ -10,7 +10,7 @@ import asyncio
 import contextlib
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -21,6 +21,7 @@ from executor_api.v1 import service_pb2
 from ..auth.caller import Caller, Gate, Refusal, RpcContext
 from ..errors import Reason, ServiceError
 from ..observer import Actor, Observer, actor
+from .sending import SendingCall
 from .tickets import RETRY_SECONDS, Ticket, Tickets, ticket
 
 SERVICE_NAME = service_pb2.DESCRIPTOR.services_by_name["ExecutorService"].full_name
@@ -94,14 +95,16 @@ class Door(grpc.aio.ServerInterceptor):
 
         async def handle(requests: AsyncIterator[Any], call: RpcContext) -> Any:
             actor.set(Actor(peer=call.peer()))
+            sending = SendingCall(call)
             try:
-                return await self._admit(method, inner, requests, call)
+                return await self._admit(method, inner, requests, cast(RpcContext, sending))
             except ServiceError as error:
                 self._report(method, error)
                 code, message = error.reason.code, status.fit_message(error.message)
                 trailers = status.to_trailers(code, message, error.details)
                 # A traceback holds the request, and may be in a cycle that only a collection frees.
                 error.__traceback__ = error.__context__ = None
+            await sending.ready_for_status()
             # gRPC keeps the exception of an abort in such a cycle, so this frame holds no request.
             return await call.abort(code, message, trailers)
 
