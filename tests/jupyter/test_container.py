@@ -10,12 +10,13 @@ import pytest
 from smolagents import DockerExecutor
 
 from executor_server.backends.jupyter.settings import DEFAULT_IMAGE, JupyterSettings
+from sandgate import Client
 from sandgate.errors import BackendNotReadyError, InvalidRequestError
 from tests.backends.docker import IMAGE as PLAIN_IMAGE
 from tests.backends.jupyter import REQUIREMENTS
 from tests.docker.steps import CHILDREN, failure, value
 from tests.docker.wheelhouse import base_with_wheels
-from tests.services import eventually
+from tests.services import ServerProcess, eventually
 
 STATUS = "dict(line.split(':\\t', 1) for line in open('/proc/self/status').read().splitlines())"
 
@@ -169,6 +170,14 @@ def test_a_missing_image_says_how_to_build_it(engine, start, monkeypatch):
 def test_an_image_without_a_gateway(engine, start):
     with pytest.raises(BackendNotReadyError, match=r"lacks jupyter-kernel-gateway.*pip install"):
         start(image=PLAIN_IMAGE)
+
+
+def test_a_check_names_a_missing_volume_as_dockers_does(engine, tmp_path):
+    mounts = 'settings.mounts = [{ source = "sandgate-absent", target = "/data" }]'
+    config = "".join(f'[profiles.{name}]\nbackend = "{name}"\n{mounts}\n' for name in ("docker", "jupyter"))
+    with ServerProcess(tmp_path, config) as server, Client(server.address) as client:
+        problems = [profile.problem for profile in client.list_profiles(check=True)]
+    assert len(problems) == 2 and all("docker volume create sandgate-absent" in one for one in problems)
 
 
 def test_no_engine(start, tmp_path):

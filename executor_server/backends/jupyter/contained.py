@@ -15,6 +15,7 @@ from ..base import Cause, Ending, Reading, Sandbox, SandboxSpec, Stream
 from ..docker import DockerBackend, ending
 from ..docker.backend import DockerSandbox
 from ..docker.image import inspect
+from ..docker.mounts import check_volumes
 from ..docker.options import Image
 from ..layout import WORKSPACE
 from ..programs import program
@@ -83,6 +84,7 @@ class ContainedGateways(DockerBackend):
 
     async def check(self) -> None:
         await self.limits.check_engine()
+        await check_volumes(self.engine, self.settings)
         await self._check_default_image()
         if not self.settings.dockerfile_content and await inspect(self.engine, self.settings.image):
             await self.image_with((), no_progress)
