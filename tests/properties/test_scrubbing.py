@@ -10,7 +10,7 @@ import h11
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from executor_server.egress.secrets.refusal import Refusal
+from executor_server.egress.secrets.refusal import HttpRefusal
 from executor_server.egress.secrets.responses import Incoming
 from executor_server.egress.secrets.scrubber import Scrubber, spellings
 from tests.properties.streams import damaged, edits, piece_sizes, split
@@ -101,7 +101,7 @@ def test_no_value_survives_in_a_response_whole_or_damaged(echo, coding, has_leng
     headers = [("Content-Encoding", coding), ("Echo", b"(%s)" % value)]
     headers += [("Content-Length", str(len(body)))] * has_length
     response, events = Incoming(h11.Response(status_code=200, headers=headers), b"GET", replacements), []
-    with contextlib.suppress(Refusal):
+    with contextlib.suppress(HttpRefusal):
         events += response.start(last=False)
         for piece in split(body, sizes):
             events += response.feed(piece)

@@ -8,7 +8,7 @@ import h11
 
 from ...network_rule import endpoint
 from ..policy import NetworkError
-from .refusal import Refusal
+from .refusal import HttpRefusal
 from .requests import Outgoing
 from .responses import Incoming, scrubbed_head
 from .vault import Key
@@ -25,14 +25,14 @@ class Conversation:
     def __init__(
         self, host: str, port: int, keys: Callable[[], Sequence[Key]], on_use: Callable[[str, str], None]
     ) -> None:
-        """`keys` is called for each request, and may raise Refusal."""
+        """`keys` is called for each request, and may raise HttpRefusal."""
         self._name, self._port, self._keys, self._on_use = host, port, keys, on_use
         self._where = endpoint(host, port)
         self._guest = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES)
         self._host = h11.Connection(h11.CLIENT, _MAX_HEAD_BYTES)
         self._outgoing: Outgoing | None = None
         self._method = b""
-        self._refusal: Refusal | None = None
+        self._refusal: HttpRefusal | None = None
         self._answers = self._answer_all()
         self._reused = False
         # All that the code has sent is dealt with, so it may send more.
@@ -48,7 +48,7 @@ class Conversation:
         """Empty `data` is the end."""
         self._host.receive_data(data)
 
-    def refuse(self, refusal: Refusal) -> None:
+    def refuse(self, refusal: HttpRefusal) -> None:
         """From now on, what the code sends is dropped."""
         self._refusal, self.hungry = self._refusal or refusal, True
 
@@ -63,10 +63,12 @@ class Conversation:
             elif isinstance(event, h11.EndOfMessage):
                 event = h11.EndOfMessage()  # Trailers are headers that nothing has checked.
             return self._host.send(event) if isinstance(event, h11.Event) else None
-        except Refusal as refusal:
+        except HttpRefusal as refusal:
             self.refuse(refusal)
         except h11.ProtocolError:
-            self.refuse(Refusal(400, f"{self._where} has a secret, so it takes only well-formed HTTP/1.1."))
+            self.refuse(
+                HttpRefusal(400, f"{self._where} has a secret, so it takes only well-formed HTTP/1.1.")
+            )
         return b""
 
     def for_guest(self) -> bytes | None:
@@ -88,16 +90,18 @@ class Conversation:
                 self._host.start_next_cycle()
                 self._outgoing, self._method, self._reused = None, b"", True
                 yield b""
-        except Refusal as refusal:
+        except HttpRefusal as refusal:
             last = self._explain(refusal)
         except h11.ProtocolError:
             silent = self._host.trailing_data == (b"", True)
             # A client tries again by itself if a connection that it has kept closes without an answer.
             if not (silent and self._reused and self._guest.our_state is h11.SEND_RESPONSE):
                 # h11's own message quotes what the host sent.
-                last = self._explain(Refusal(502, f"{self._where} broke its response off, or sent bad HTTP."))
+                last = self._explain(
+                    HttpRefusal(502, f"{self._where} broke its response off, or sent bad HTTP.")
+                )
         finally:
-            self.refuse(Refusal(400, "The connection has ended."))
+            self.refuse(HttpRefusal(400, "The connection has ended."))
         self.ended = True
         yield last
 
@@ -134,7 +138,7 @@ class Conversation:
             is_empty = isinstance(event, h11.Data) and not event.data
             yield b"" if is_empty else self._guest.send(event) or b""
 
-    def _explain(self, refusal: Refusal) -> bytes:
+    def _explain(self, refusal: HttpRefusal) -> bytes:
         if self._guest.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             raise NetworkError("reset", str(refusal))
         return refusal.as_http(with_body=self._method != b"HEAD")

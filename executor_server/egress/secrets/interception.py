@@ -13,7 +13,7 @@ from ..policy import NetworkError
 from ..tls import TlsOptions
 from .conversation import Conversation
 from .guest_tls import GuestTls, Identity
-from .refusal import Refusal
+from .refusal import HttpRefusal
 from .vault import Key, Vault
 
 # The code chooses what there is to parse and inflate, and must not keep the event loop with it.
@@ -43,7 +43,7 @@ class Interception:
         self._guest_tls: GuestTls | None = None
         # What the host was verified against, or why requests cannot go to it.
         self._authorities = b""
-        self._refusal: Refusal | None = None
+        self._refusal: HttpRefusal | None = None
         self._failure: NetworkError | None = None
         self._for_host: bytes | None = None
         self._for_guest = bytearray()
@@ -117,7 +117,7 @@ class Interception:
             )
             async with asyncio.timeout(OPEN_SECONDS):
                 await upstream.secure(await context_for(options), upstream.host)
-        except Refusal as refusal:
+        except HttpRefusal as refusal:
             self._refusal = refusal
         except (NetworkError, OSError, ValueError) as error:
             if self._server_name is None and self._guest_tls is None:
@@ -125,7 +125,9 @@ class Interception:
                     "tls", "The server could not make a certificate for the sandbox."
                 )
             problem = str(upstream.explain(error)).rstrip(".")
-            self._refusal = Refusal(502, f"{problem}. No secret was sent, and the code cannot waive this.")
+            self._refusal = HttpRefusal(
+                502, f"{problem}. No secret was sent, and the code cannot waive this."
+            )
         self._opening = None
         if self._refusal is not None:
             upstream.abort()
@@ -137,12 +139,14 @@ class Interception:
             raise self._refusal
         named = self._guest_tls.server_name if self._guest_tls else self._server_name
         if named not in (None, upstream.host):
-            raise Refusal(421, f"The connection is to {upstream.label}, so TLS must name that host too.")
+            raise HttpRefusal(421, f"The connection is to {upstream.label}, so TLS must name that host too.")
         keys = self._vault.keys(upstream.host, upstream.port)
         if len({key.authorities for key in keys}) > 1:
-            raise Refusal(502, f"The secrets for {upstream.label} differ in their ca. Give them the same.")
+            raise HttpRefusal(
+                502, f"The secrets for {upstream.label} differ in their ca. Give them the same."
+            )
         if self._opening is None and keys[0].authorities != self._authorities:
-            raise Refusal(503, f"The ca for {upstream.label} has changed. Send the request again.")
+            raise HttpRefusal(503, f"The ca for {upstream.label} has changed. Send the request again.")
         return keys
 
     def _advance(self) -> None:
@@ -191,5 +195,5 @@ class Interception:
                 return False
             self._conversation.from_host(data)
         except NetworkError as error:
-            self._conversation.refuse(Refusal(502, str(error)))
+            self._conversation.refuse(HttpRefusal(502, str(error)))
         return True

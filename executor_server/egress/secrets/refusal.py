@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 
-class Refusal(Exception):
+class HttpRefusal(Exception):
     """The code reads the message."""
 
     def __init__(self, status: int, message: str) -> None:

@@ -15,7 +15,7 @@ from executor_api.secrets import placeholder
 
 from ...network_rule import HostPattern, SecretRule, endpoint
 from ..policy import NetworkError
-from .refusal import Refusal
+from .refusal import HttpRefusal
 from .vault import Key
 
 # Each can add a whole value to the request's head.
@@ -29,7 +29,7 @@ _DROPPED = (b"accept-encoding", b"te", b"forwarded", b"x-forwarded-host")
 
 
 class Outgoing:
-    """A request as its host gets it. Raises Refusal."""
+    """A request as its host gets it. Raises HttpRefusal."""
 
     def __init__(self, asked: h11.Request, host: str, port: int, keys: Sequence[Key]) -> None:
         self._where = endpoint(host, port)
@@ -42,12 +42,12 @@ class Outgoing:
 
         given = dict(asked.headers)
         if asked.method == b"CONNECT" or b"upgrade" in given:
-            raise Refusal(
+            raise HttpRefusal(
                 501, f"{self._where} has a secret, so only plain HTTPS requests reach it, and no WebSocket."
             )
         # A host that finds another end to the body could take the next request, values and all, for data.
         if b"content-length" in given and b"transfer-encoding" in given:
-            raise Refusal(400, "A request cannot have both Content-Length and Transfer-Encoding.")
+            raise HttpRefusal(400, "A request cannot have both Content-Length and Transfer-Encoding.")
         target = self._check_target(asked.target, given.get(b"host", b""), host, port)
         headers = [
             (name, self._swap(name.lower().decode(), value))
@@ -67,13 +67,13 @@ class Outgoing:
             names.append(absolute[1] if absolute else b"")
             target = b"/" + absolute[2].removeprefix(b"/") if absolute else target
         if not all(_is_named(name, host, port) for name in names):
-            raise Refusal(
+            raise HttpRefusal(
                 421, f"The connection is to {self._where}, so the Host header and the URL must name that too."
             )
         for text in _PLACEHOLDER.findall(unquote_to_bytes(target)):
             if text in self._keys:
                 name = self._keys[text].rule.name
-                raise Refusal(400, f"The secret {name} works only in a header, and not in the URL.")
+                raise HttpRefusal(400, f"The secret {name} works only in a header, and not in the URL.")
         return target
 
     def _swap(self, header: str, value: bytes) -> bytes:
@@ -82,10 +82,12 @@ class Outgoing:
                 return match[0]
             name, allowed = key.rule.name, key.rule.headers
             if allowed and header not in allowed:
-                raise Refusal(400, f"The secret {name} works only in these headers: {', '.join(allowed)}.")
+                raise HttpRefusal(
+                    400, f"The secret {name} works only in these headers: {', '.join(allowed)}."
+                )
             self._uses += 1
             if self._uses > _MAX_USES:
-                raise Refusal(400, f"A request can hold at most {_MAX_USES} placeholders.")
+                raise HttpRefusal(400, f"A request can hold at most {_MAX_USES} placeholders.")
             self.used.add(name)
             return (quote(key.value, safe="") if b"%" in match[0] else key.value).encode()
 

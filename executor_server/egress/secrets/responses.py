@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 import h11
 
-from .refusal import Refusal
+from .refusal import HttpRefusal
 from .scrubber import Scrubber
 
 # A body up to this size is read whole, so that its new length is known.
@@ -29,7 +29,7 @@ def scrubbed_head(
 
 
 class Incoming:
-    """A response as the code gets it. Raises Refusal."""
+    """A response as the code gets it. Raises HttpRefusal."""
 
     def __init__(self, head: h11.Response, method: bytes, replacements: Mapping[bytes, bytes]) -> None:
         self._status = head.status_code
@@ -66,7 +66,7 @@ class Incoming:
     def finish(self) -> Iterator[h11.Event]:
         """Only for a body that came whole. One that broke off may end in part of a value."""
         if self._inflater is not None and not self._inflater.whole:
-            raise Refusal(502, "The host's compressed response broke off.")
+            raise HttpRefusal(502, "The host's compressed response broke off.")
         rest = self._scrubber.feed(bytes(self._whole or b""), last=True)
         if self._whole is not None:
             self._headers.append((b"Content-Length", b"%d" % len(rest)))
@@ -90,7 +90,7 @@ class _Inflater:
         listed = b",".join(value for name, value in head.headers if name == b"content-encoding")
         codings = [each for each in listed.lower().replace(b",", b" ").split() if each != b"identity"]
         if codings not in ([], [b"gzip"], [b"x-gzip"], [b"deflate"]):
-            raise Refusal(
+            raise HttpRefusal(
                 502, "The host's Content-Encoding is not gzip or deflate, so it could be hiding a secret."
             )
         return cls() if codings else None
@@ -102,7 +102,7 @@ class _Inflater:
             try:
                 piece = self._stream.decompress(data, _INFLATED_BYTES)
             except zlib.error:
-                raise Refusal(502, "The host's compressed response is damaged.") from None
+                raise HttpRefusal(502, "The host's compressed response is damaged.") from None
             self.whole = self._stream.eof
             data = self._stream.unused_data if self.whole else self._stream.unconsumed_tail
             yield piece

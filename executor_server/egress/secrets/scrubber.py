@@ -7,7 +7,7 @@ import itertools
 import string
 from collections.abc import Iterator, Mapping
 
-from .refusal import Refusal
+from .refusal import HttpRefusal
 
 # In one piece of a response. Each costs the server time and memory.
 _MAX_MATCHES = 10_000
@@ -84,7 +84,9 @@ class Scrubber:
         cut = len(data) - len(tail) + len(tail.rstrip(self._alphabet))
         matches = list(itertools.islice(self._matches(data, cut), _MAX_MATCHES + 1))
         if len(matches) > _MAX_MATCHES:
-            raise Refusal(502, "The response holds a secret's value too often for the server to take it out.")
+            raise HttpRefusal(
+                502, "The response holds a secret's value too often for the server to take it out."
+            )
         pieces: list[bytes] = []
         done = self._done
         for start, end, replacement in sorted(matches, key=lambda at: (at[0], -at[1])):

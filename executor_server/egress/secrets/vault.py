@@ -14,7 +14,7 @@ from executor_api.v1 import secret_pb2 as pb
 
 from ...errors import Reason, ServiceError
 from ...network_rule import SecretRule
-from .refusal import Refusal
+from .refusal import HttpRefusal
 from .scrubber import spellings
 
 # How long after a restart a request waits for the client to come back with the values.
@@ -95,7 +95,7 @@ class Vault:
                     await self._supplied.wait()
 
     def keys(self, host: str, port: int) -> list[Key]:
-        """Raises Refusal if one is lacking, since its value could not be taken out of a response."""
+        """Raises HttpRefusal if one is lacking, since its value could not be taken out of a response."""
         keys = []
         for rule in self.rules:
             if rule.covers(host, port):
@@ -106,7 +106,7 @@ class Vault:
                         if rule.from_profile
                         else "the server has restarted, and the user has not given it again in secrets="
                     )
-                    raise Refusal(503, f"The secret {rule.name} cannot be used: {why}.")
+                    raise HttpRefusal(503, f"The secret {rule.name} cannot be used: {why}.")
                 keys.append(key)
         return keys
 
