@@ -19,5 +19,5 @@ def how_to_install(extra: str) -> str:
         if requirement.endswith(f"; extra == '{extra}'")
     }
     if not libraries:  # Sandgate is on the path, but was not installed.
-        return f'To add the extra `{extra}`, run this in a clone of Sandgate: pip install ".[{extra}]"'
-    return f"To add the extra `{extra}`, run: pip install {' '.join(sorted(libraries))}"
+        return f'To add `sandgate[{extra}]`, run this in a clone of Sandgate: pip install ".[{extra}]"'
+    return f"To add `sandgate[{extra}]`, run: pip install {' '.join(sorted(libraries))}"

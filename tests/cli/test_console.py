@@ -80,7 +80,7 @@ def test_a_program_without_the_extra_is_told_and_goes_on(monkeypatch, capsys):
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "uvicorn" and find_spec(name))
     EmbeddedConsole().show(Endpoint("unused"))
-    assert "`console`, run: pip install" in capsys.readouterr().err
+    assert "`sandgate[console]`, run: pip install" in capsys.readouterr().err
 
 
 @pytest.mark.slow

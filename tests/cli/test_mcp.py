@@ -241,4 +241,4 @@ def test_a_missing_extra_gives_the_install_command():
     program = "import sys; sys.modules['mcp'] = None; from sandgate.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", program, "mcp"], capture_output=True, text=True, input="")
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
-    assert "`mcp`, run: pip install" in done.stderr
+    assert "`sandgate[mcp]`, run: pip install" in done.stderr

@@ -193,4 +193,4 @@ asyncio.run(backend.check())
 
 def test_the_sdk_loads_late_and_a_missing_one_gives_the_command(provider):
     result = subprocess.run([sys.executable, "-c", WITHOUT_SDKS, provider], capture_output=True, text=True)
-    assert f"`{provider}`, run: pip install" in result.stderr.splitlines()[-1]
+    assert f"`sandgate[{provider}]`, run: pip install" in result.stderr.splitlines()[-1]

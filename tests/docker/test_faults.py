@@ -89,7 +89,10 @@ def test_no_permission(tmp_path):
 
 def test_no_sdk(tmp_path):
     command = [sys.executable, "-c", CHECK.format("sys.modules['docker'] = None"), f"unix://{tmp_path}/none"]
-    assert "`docker`, run: pip install" in subprocess.run(command, capture_output=True, text=True).stderr
+    assert (
+        "`sandgate[docker]`, run: pip install"
+        in subprocess.run(command, capture_output=True, text=True).stderr
+    )
 
 
 def test_no_such_image(start, registry):

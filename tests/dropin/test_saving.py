@@ -30,7 +30,7 @@ def test_a_team_reloads_sandboxed_with_its_tools_where_they_were(build, executor
     )
     agent.save(tmp_path)
     listed = (tmp_path / "requirements.txt").read_text().splitlines()
-    assert "sandgate" not in listed and listed[-1].startswith("# Sandgate is on no index")
+    assert "sandgate" not in listed and any(line.startswith("# sandgate is on no index") for line in listed)
 
     with CodeAgent.from_folder(tmp_path, model=ScriptedModel(*[WHERE] * 3)) as loaded:
         team = [loaded, loaded.managed_agents["plain"], loaded.managed_agents["caller"].managed_agents["own"]]

@@ -64,7 +64,7 @@ def test_client_wheel_has_no_server_and_uses_a_shared_one(tmp_path, serve):
 
     console = [python.with_name("sandgate"), "console", "--server", address]
     refusal = subprocess.run(console, capture_output=True, text=True, timeout=240).stderr
-    libraries = shlex.split(refusal.partition("`console`, run: pip install ")[2])
+    libraries = shlex.split(refusal.partition("`sandgate[console]`, run: pip install ")[2])
     uv("pip", "install", "--python", python, "--constraint", ROOT / "constraints.txt", *libraries)
     with subprocess.Popen(console, stdout=subprocess.PIPE, text=True) as process:
         try:

@@ -22,7 +22,7 @@ FRAMEWORKS = {
 @pytest.mark.parametrize("name", FRAMEWORKS)
 def test_an_adapter_without_its_framework_names_the_extra(name, monkeypatch):
     monkeypatch.setitem(sys.modules, FRAMEWORKS[name], None)
-    with pytest.raises(ImportError, match=f"`{name.replace('_', '-')}`, run: pip install"):
+    with pytest.raises(ImportError, match=rf"{name.replace('_', '-')}\]`, run: pip install"):
         importlib.import_module(f"sandgate.adapters.{name}")
 
 

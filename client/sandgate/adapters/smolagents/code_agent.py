@@ -321,8 +321,7 @@ class CodeAgent(smolagents.CodeAgent):
             saved = super().to_dict()
             saved["executor_type"], options = self._executor_to_save()
             saved["executor_kwargs"] = saving.savable(options, left_out)
-        # pip would look for that name on an index, and could find only someone else's package.
-        saved["requirements"] = sorted({*saved["requirements"]} - {"sandgate"})
+        saved["requirements"] = sorted({*saved["requirements"], "sandgate"})
         if self.observe_images:
             saved["observe_images"] = True
         if self.checkpoints:
@@ -333,8 +332,7 @@ class CodeAgent(smolagents.CodeAgent):
         with self._saving():
             super().save(output_dir, relative_path)
         saving.point_at_sandgate(Path(output_dir, "app.py"), type(self).__name__)
-        with Path(output_dir, "requirements.txt").open("a", encoding="utf-8") as requirements:
-            requirements.write("# Sandgate is on no index. Add its wheel's path or its Git URL here.\n")
+        saving.keep_off_the_index(Path(output_dir, "requirements.txt"))
 
     @classmethod
     def from_dict(cls, agent_dict: dict[str, Any], **kwargs: Any) -> Self:

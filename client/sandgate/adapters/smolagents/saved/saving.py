@@ -100,3 +100,10 @@ def point_at_sandgate(app: Path, class_name: str) -> None:
         app.unlink()
         raise RuntimeError(f"This version of smolagents writes an {app.name} that Sandgate cannot adapt.")
     app.write_text(source, encoding="utf-8")
+
+
+def keep_off_the_index(requirements: Path) -> None:
+    """Whatever pip found there under Sandgate's name would be someone else's package."""
+    note = "# sandgate is on no index. Put its wheel's path or its Git URL here."
+    listed = requirements.read_text(encoding="utf-8")
+    requirements.write_text(re.sub(r"(?m)^sandgate$", note, listed), encoding="utf-8")
