@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from sandgate.sandbox.calls.base import ATTEMPTS
+
 # How long a warm container may go without its session's name, if the engine is stalled or cut off.
 CLAIM_SECONDS = 4
 # A lost sandbox's replacement begins this much ahead of the step that waits for it, at most.
@@ -80,10 +82,14 @@ class Losses:
         if outcome == "ServerUnavailableError":
             # A client waits for a server that it has reached before.
             return begin["kind"] == "start" and during("cut", *RESTARTS)
+        # A start that fails never learns its session's id.
+        kills = [fault for fault in during("kill_sandbox") if fault["profile"] == begin["profile"]]
+        if outcome == "SandboxReplacedError" and begin["kind"] == "start":
+            # The client gives up after so many sandboxes. A container also ends if its guest comes in part.
+            return len(kills + (during("cut_engine", "kill_server") if kills and docker else [])) >= ATTEMPTS
         if outcome == "BackendUnavailableError":
-            # Only the making of a sandbox may fail so. A start that fails never learns its session's id.
+            # Only the making of a sandbox may fail so.
             if begin["kind"] == "start":
-                kills = [fault for fault in during("kill_sandbox") if fault["profile"] == begin["profile"]]
                 return kills or (docker and during("cut_engine"))
             cuts = self.between(begin["time"] - REPLACE_SECONDS, end["time"], "cut_engine")
             broken = during("kill_sandbox") or (docker and cuts)

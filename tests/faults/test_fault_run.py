@@ -155,6 +155,22 @@ def test_only_a_killed_server_may_lose_a_container_that_it_was_claiming(kind, sp
     assert bool(list(violations(events))) != explained
 
 
+@pytest.mark.parametrize(
+    ("profile", "faults", "explained"),
+    [
+        ("docker", [kill("s"), kill("s"), fault("kill_server", spared=["s"])], True),
+        ("docker", [kill("s"), kill("s")], False),
+        ("docker", [fault("cut_engine")] * 3, False),
+        ("native", [kill(None, "native")] * 3, True),
+        ("native", [kill(None, "native"), kill(None, "wasm"), fault("cut_engine")], False),
+    ],
+)
+def test_a_start_gives_up_only_after_three_losses(profile, faults, explained):
+    begin = {"event": "begin", "worker": "w", "token": "t", "time": 20, "kind": "start", "profile": profile}
+    end = begin | {"event": "end", "time": 30, "outcome": "SandboxReplacedError"}
+    assert bool(list(violations([begin, end, *faults]))) != explained
+
+
 def test_one_kill_explains_one_loss():
     events = [*loss("sandbox_lost", "wasm", "a"), *loss("sandbox_lost", "wasm", "b"), kill(None, "wasm")]
     assert [line.split()[0] for line in violations(events)] == ["b2"]
