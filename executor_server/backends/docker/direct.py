@@ -21,6 +21,7 @@ from typing import Any
 from executor_api.limits import CHUNK_BYTES
 
 from ...tasks import cancel_and_wait
+from .. import sockets
 from ..base import AsyncioStream, Stream
 from .attach import AttachStream
 from .engine import CALL_SECONDS
@@ -68,7 +69,7 @@ class Listener:
     async def accept(self, attached: AttachStream) -> Stream | None:
         """Return None if the guest is on `attached` instead, or has ended."""
         try:
-            accepting = asyncio.ensure_future(asyncio.get_running_loop().sock_accept(self._socket))
+            accepting = asyncio.create_task(sockets.accept(self._socket))
             spoke = asyncio.create_task(attached.read())
             async with contextlib.AsyncExitStack() as unless_connected:
                 unless_connected.push_async_callback(cancel_and_wait, spoke)
@@ -76,7 +77,7 @@ class Listener:
                 await asyncio.wait([accepting, spoke], timeout=CALL_SECONDS, return_when="FIRST_COMPLETED")
                 if not accepting.done():
                     return None
-                connection, _ = accepting.result()
+                connection = accepting.result()
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, CHUNK_BYTES)
                 reader, writer = await asyncio.open_connection(sock=connection, limit=CHUNK_BYTES)
                 unless_connected.pop_all()
@@ -86,10 +87,10 @@ class Listener:
         return DirectStream(reader, writer, attached, spoke)
 
 
-async def _close_accepted(accepting: asyncio.Task[tuple[socket.socket, Any]]) -> None:
+async def _close_accepted(accepting: asyncio.Task[socket.socket]) -> None:
     await cancel_and_wait(accepting)
     if not accepting.cancelled() and not accepting.exception():
-        accepting.result()[0].close()
+        accepting.result().close()
 
 
 def _stop_reading(connection: socket.socket) -> None:

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 from executor_api.limits import CHUNK_BYTES
 
 from ...errors import Reason, ServiceError
+from .. import sockets
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -120,7 +121,7 @@ class SshRelay:
 
     async def _accept(self) -> None:
         while True:
-            connection, _ = await asyncio.get_running_loop().sock_accept(self._listener)
+            connection = await sockets.accept(self._listener)
             task = asyncio.create_task(self._relay(connection))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)

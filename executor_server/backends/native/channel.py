@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import errno
 import os
@@ -10,6 +9,8 @@ import socket
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from ..sockets import readable
 
 assert sys.platform == "linux"
 
@@ -37,7 +38,7 @@ class Channel:
             try:
                 data, passed, flags, _ = socket.recv_fds(self._socket, 4096, 1)
             except BlockingIOError:
-                await self._readable()
+                await readable(self._socket)
                 continue
             except ConnectionResetError:
                 continue  # The other end left a message unread. Its own last ones follow.
@@ -56,11 +57,3 @@ class Channel:
     def close(self) -> None:
         self.far_end.close()
         self._socket.close()
-
-    async def _readable(self) -> None:
-        loop, readable, descriptor = asyncio.get_running_loop(), asyncio.Event(), self._socket.fileno()
-        loop.add_reader(descriptor, readable.set)
-        try:
-            await readable.wait()
-        finally:
-            loop.remove_reader(descriptor)
