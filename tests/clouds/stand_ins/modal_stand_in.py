@@ -5,6 +5,7 @@ import base64
 import contextlib
 import hashlib
 import json
+import os
 import secrets
 import shlex
 import sys
@@ -378,6 +379,9 @@ async def _install(command, target):
     finally:
         if installer.returncode is None:
             installer.kill()
+    # A real image has one Python. Here the installer's is not the machine's, which alone sees the layer.
+    for script in target.glob("bin/*"):
+        script.write_bytes(script.read_bytes().replace(os.fsencode(sys.executable), b"/usr/bin/env python3"))
     return complaint.decode() if installer.returncode else ""
 
 
