@@ -39,12 +39,6 @@ def start(server):
         yield make
 
 
-def value(box, code):
-    result = box.run(code)
-    assert result.error is None, result.error.message
-    return result.value
-
-
 def kill(client, box):
     """End the sandbox between two of its owner's calls."""
     with client.attach(box.session_id) as other:

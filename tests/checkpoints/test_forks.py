@@ -3,7 +3,8 @@
 import pytest
 
 from sandgate import AsyncSandbox, Client, Sandbox, errors
-from tests.checkpoints.conftest import CONFIG, contents_of, kill, value
+from tests.checkpoints.conftest import CONFIG, contents_of, kill
+from tests.steps import value
 
 
 def test_a_fork_has_its_own_tools_files_limits_and_lifetime(start, tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 
 from sandgate import Sandbox, errors
-from tests.checkpoints.conftest import value
+from tests.steps import value
 
 
 @pytest.fixture(params=["native", "docker"])

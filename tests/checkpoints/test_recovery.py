@@ -14,8 +14,9 @@ import pytest
 from sandgate import AsyncSandbox, Sandbox, errors
 from sandgate.client.session.checkpoints import CheckpointCalls, StateRequests
 from sandgate.sandbox.state import keeper
-from tests.checkpoints.conftest import CRASH, contents_of, kill, value
+from tests.checkpoints.conftest import CRASH, contents_of, kill
 from tests.services import eventually
+from tests.steps import value
 
 # Saving it makes the file `saving` in GATE, and goes on until the file `open` is there.
 SLOW_TO_SAVE = """

@@ -5,9 +5,9 @@ import signal
 import pytest
 
 from sandgate import Sandbox, errors
-from tests.checkpoints.conftest import value
 from tests.hosting.conftest import host  # noqa: F401 - a fixture
 from tests.services import eventually, restart
+from tests.steps import value
 
 
 @pytest.mark.docker

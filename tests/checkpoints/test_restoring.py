@@ -10,8 +10,9 @@ from executor_api.v1 import checkpoint_pb2 as pb
 from sandgate import AsyncClient, errors
 from sandgate.cli.prompt.history import History
 from sandgate.sandbox.undo import UndoList
-from tests.checkpoints.conftest import CRASH, contents_of, value
+from tests.checkpoints.conftest import CRASH, contents_of
 from tests.client.relay import Relay
+from tests.steps import value
 
 
 def test_the_ceiling_refuses_until_one_is_released(start):

@@ -11,7 +11,7 @@ import pytest
 
 from sandgate import AsyncSandbox, Sandbox, errors
 from sandgate.client.checkpoints.saved_file import MAGIC
-from tests.checkpoints.conftest import value
+from tests.steps import value
 
 # Loading it notes the number of the process that did so.
 TELLTALE = """

@@ -18,12 +18,6 @@ CHILDREN = """
 """
 
 
-def value(session, code):
-    result = session.run(textwrap.dedent(code))
-    assert result.error is None, result.error
-    return result.value
-
-
 def failure(session, code):
     result = session.run(textwrap.dedent(code))
     assert result.error is not None, result.value

@@ -11,8 +11,9 @@ from executor_server.backends.docker import direct
 from executor_server.guest.link import Link
 from executor_server.progress import no_progress
 from sandgate import Client
-from tests.docker.steps import failure, profile, value
+from tests.docker.steps import failure, profile
 from tests.services import eventually
+from tests.steps import value
 
 DIAL = f"import socket\nwith socket.socket(socket.AF_UNIX) as mine: mine.connect({direct.TARGET!r})"
 

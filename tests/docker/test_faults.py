@@ -21,9 +21,10 @@ from sandgate import Client
 from sandgate.errors import BackendNotReadyError, InvalidRequestError
 from tests.client.relay import Relay
 from tests.docker.registry import Registry
-from tests.docker.steps import failure, value
+from tests.docker.steps import failure
 from tests.packages.loopback import Site
 from tests.services import eventually
+from tests.steps import value
 
 CHECK = """
 import asyncio, sys

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from executor_server.progress import no_progress
-from tests.docker.steps import value
 from tests.docker.wheelhouse import base_with_wheels
+from tests.steps import value
 
 COMMAND = [Path(sys.executable).with_name("sandgate"), "images", "build"]
 LIBRARIES = ["matplotlib", "numpy", "openpyxl", "pandas", "pillow", "scikit-learn", "scipy", "seaborn"]

@@ -11,8 +11,9 @@ from executor_server.backends.docker import layers
 from executor_server.errors import ServiceError
 from executor_server.progress import no_progress
 from sandgate import Client, SandgateError
-from tests.docker.steps import copies, profile, value
+from tests.docker.steps import copies, profile
 from tests.services import eventually
+from tests.steps import value
 
 
 @pytest.mark.long

@@ -16,8 +16,9 @@ from executor_server.network_rule import NetworkRule
 from executor_server.progress import no_progress
 from executor_server.record import SessionRecord
 from sandgate import Client
-from tests.docker.steps import profile, value
+from tests.docker.steps import profile
 from tests.services import eventually
+from tests.steps import value
 
 
 def record(generation, **changes):

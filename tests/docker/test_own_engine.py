@@ -15,8 +15,9 @@ from executor_server.progress import no_progress
 from sandgate import Client, SandgateError
 from sandgate.errors import BackendNotReadyError
 from tests.backends.docker import SCRIPT, engine_variables
-from tests.docker.steps import copies, value
+from tests.docker.steps import copies
 from tests.services import eventually, free_port, missing
+from tests.steps import value
 
 
 class OwnEngine:

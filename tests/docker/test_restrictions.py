@@ -5,7 +5,8 @@ import socket
 import pytest
 
 from sandgate import Client
-from tests.docker.steps import CHILDREN, failure, profile, value
+from tests.docker.steps import CHILDREN, failure, profile
+from tests.steps import value
 
 STATUS = "dict(line.split(':\\t', 1) for line in open('/proc/self/status').read().splitlines())"
 

@@ -14,9 +14,10 @@ from sandgate import Client
 from sandgate.errors import BackendNotReadyError, InvalidRequestError
 from tests.backends.docker import IMAGE as PLAIN_IMAGE
 from tests.backends.jupyter import REQUIREMENTS
-from tests.docker.steps import CHILDREN, failure, value
+from tests.docker.steps import CHILDREN, failure
 from tests.docker.wheelhouse import base_with_wheels
 from tests.services import ServerProcess, eventually
+from tests.steps import value
 
 STATUS = "dict(line.split(':\\t', 1) for line in open('/proc/self/status').read().splitlines())"
 

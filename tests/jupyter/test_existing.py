@@ -18,9 +18,10 @@ from executor_server.packages import IndexSettings, PackageStore
 from executor_server.progress import no_progress
 from sandgate import Client
 from sandgate.errors import BackendNotReadyError, BackendUnavailableError, SandgateError, UnenforceableError
-from tests.docker.steps import failure, value
+from tests.docker.steps import failure
 from tests.jupyter.gateway import Gateway
 from tests.services import eventually
+from tests.steps import value
 
 
 def profile(gateway):

@@ -8,7 +8,8 @@ import threading
 import pytest
 from PIL import Image
 
-from tests.docker.steps import failure, value
+from tests.docker.steps import failure
+from tests.steps import value
 
 
 @pytest.fixture(scope="module", params=[pytest.param("container", marks=pytest.mark.docker), "existing"])

@@ -6,7 +6,8 @@ from sandgate import Sandbox, Secret
 from sandgate_conformance.keyed_site import VALUE, KeyedSite
 from tests.kubernetes.cluster import Balancer
 from tests.kubernetes.test_failover import PROFILE
-from tests.secrets.conftest import assert_works, value
+from tests.secrets.conftest import assert_works
+from tests.steps import value
 
 
 def test_secrets_work_after_their_replica_is_killed(start, tmp_path):

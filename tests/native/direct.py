@@ -19,12 +19,6 @@ from tests.wasm.direct import SPEC, usual_cache
 NOBODY = 65534
 
 
-def value(box, code, **variables):
-    result = box.run(code, variables=variables)
-    assert result.error is None, result.error.message
-    return result.value
-
-
 def new_backend(*, shared=False, cache_dir=None, **settings):
     cache_dir = cache_dir or usual_cache()
     context = Context("test", "native", shared, cache_dir, PackageStore(cache_dir))

@@ -15,7 +15,7 @@ import pytest
 
 from executor_server.backends.native import landlock
 from sandgate import Sandbox
-from tests.native.direct import value
+from tests.steps import value
 
 ATTEMPT = """
 import ctypes, fcntl, os, socket, subprocess, sys, termios

@@ -17,9 +17,10 @@ from executor_server.backends.native import forks
 from executor_server.errors import Reason, ServiceError
 from executor_server.progress import no_progress
 from sandgate import Sandbox, errors
-from tests.native.direct import inner_pids, new_backend, running, spec_of, until, value
+from tests.native.direct import inner_pids, new_backend, running, spec_of, until
 from tests.packages.loopback import build_wheel
 from tests.services import eventually, missing
+from tests.steps import value
 from tests.wasm.direct import SPEC
 
 pytestmark = pytest.mark.usefixtures("bubblewrap")

@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from tests.native.direct import value
+from tests.steps import value
 
 START = """
 import mmap, os, subprocess, threading, time

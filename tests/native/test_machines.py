@@ -24,8 +24,9 @@ from executor_server.profiles.auto import AutoBackend
 from executor_server.profiles.catalog import profile_configs
 from executor_server.progress import no_progress
 from sandgate import Sandbox, errors
-from tests.native.direct import NOBODY, as_ordinary_user, new_backend, until, value
+from tests.native.direct import NOBODY, as_ordinary_user, new_backend, until
 from tests.packages.loopback import build_wheel
+from tests.steps import value
 from tests.wasm.direct import SPEC
 
 AS_A_USER = """

@@ -1,10 +1,8 @@
 """What the docs name exists, and their tables and configurations fit the code."""
 
 import ast
-import builtins
 import functools
 import re
-import symtable
 
 import pytest
 import trustme
@@ -87,17 +85,6 @@ def test_the_checks_find_what_is_dead_and_no_more(tmp_path):
     assert list(dead_links(page)) == ["#other", "gone.md", "#comment"]
     assert dead_paths(page) == ["scripts/gone", "tests/gone.py"]
     assert list(dead_tests(page)) == [f"{own}::test_gone", f"{own}::test_also_gone"]
-
-
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if page.parent.name in ("operators", "frameworks")], ids=lambda p: p.name
-)
-def test_a_pages_first_program_defines_what_it_uses(page):
-    programs = [block for language, block in FENCED.findall(read(page)) if language == "python"]
-    for program in programs[:1]:
-        names = symtable.symtable(program, page.name, "exec").get_symbols()
-        unbound = {name.get_name() for name in names if not (name.is_assigned() or name.is_imported())}
-        assert unbound - set(dir(builtins)) == set()
 
 
 def test_the_protocols_page_lists_every_call():

@@ -12,7 +12,7 @@ from tests.backends import native
 from tests.services import ROOT
 
 # A block of Python, and the block of text that follows it directly, if there is one.
-EXAMPLE = re.compile(r"(?s)```python\n(.*?)```(?:\s*```text\n(.*?)```)?")
+EXAMPLE = re.compile(r"(?ms)^```python\n(.*?)^```(?:\s*```text\n(.*?)```)?")
 # The first examples of these are for a shell, or for an MCP client.
 NOT_PYTHON = {"cli", "code-mode", "mcp"}
 # The first examples of these call a host on the internet.
@@ -41,8 +41,11 @@ def test_the_examples_print_what_the_page_shows(page, tmp_path, monkeypatch, cap
 
 
 def test_each_first_example_defines_the_names_that_it_uses(tmp_path):
-    for page, code in FIRST.items():
-        (tmp_path / f"{page}.py").write_text(code, encoding="utf-8")
+    for folder in ("agents", "frameworks", "operators"):
+        for page in (ROOT / "docs" / folder).glob("*.md"):
+            if page.stem not in NOT_PYTHON and (first := EXAMPLE.search(page.read_text(encoding="utf-8"))):
+                (tmp_path / f"{folder}_{page.stem}.py").write_text(first[1], encoding="utf-8")
+    assert len(list(tmp_path.iterdir())) > len(FIRST)
     subprocess.run(
         [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select", "F", tmp_path],
         check=True,

@@ -2,6 +2,7 @@ import pytest
 
 from sandgate import Secret
 from sandgate_conformance.keyed_site import ASK, VALUE, KeyedSite
+from tests.steps import value
 
 
 @pytest.fixture
@@ -13,12 +14,6 @@ def site():
 @pytest.fixture
 def secrets(site, tmp_path):
     return {"KEY": Secret(VALUE, hosts=[site.host], ca=site.write_authority(tmp_path))}
-
-
-def value(box, code):
-    result = box.run(code)
-    assert result.error is None, result.error
-    return result.value
 
 
 def assert_works(box, site, key=VALUE):

@@ -10,7 +10,7 @@ from sandgate import Sandbox, Secret
 from sandgate_conformance.keyed_site import ASK, VALUE, KeyedPages, KeyedSite
 from tests.cli.command import sandgate
 from tests.cli.test_mcp import connected
-from tests.secrets.conftest import value
+from tests.steps import value
 
 pytestmark = pytest.mark.slow
 

@@ -13,9 +13,10 @@ from executor_server.record import SessionRecord
 from sandgate import Client, Sandbox, Secret, errors
 from sandgate_conformance.keyed_site import ASK, VALUE, KeyedSite
 from tests.hosting.conftest import host  # noqa: F401 - a fixture
-from tests.secrets.conftest import assert_works, value
+from tests.secrets.conftest import assert_works
 from tests.server.test_records import fields_of
 from tests.services import eventually, restart
+from tests.steps import value
 
 LOOPBACK = 'private_addresses = ["127.0.0.1"]\n'
 OPERATORS = f"""

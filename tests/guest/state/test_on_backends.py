@@ -6,17 +6,12 @@ from sandgate import Sandbox
 from sandgate.errors import SandgateError
 from tests.backends import native
 from tests.guest.state.test_variables import KINDS
+from tests.steps import value
 
 PATCHED = (
     "from time import sleep\nfrom asyncio import run\nask = input",
     "sleep is __import__('time').sleep",
 )
-
-
-def value(box, code):
-    result = box.run(code)
-    assert result.error is None, result.error.message
-    return result.value
 
 
 @pytest.mark.slow
