@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from sandgate import AsyncSandbox, Client, errors
+from sandgate.sandbox.files import remote
 from sandgate.sandbox.files.outputs import Withheld
 from sandgate.transport.waiting import finish
 from tests.files.trees import CRASH, edit, read, workspace, write
@@ -161,6 +162,26 @@ def test_what_cannot_be_put_back_does_not_spoil_the_new_sandbox(start, tmp_path)
     (tmp_path / "there").rmdir()
     (tmp_path / "there").touch()
     assert "there/a" in box.run("").logs
+
+
+@pytest.mark.parametrize(("losses", "kept"), [(1, {"report": "1"}), (2, {})])
+def test_copies_are_given_up_only_if_two_sandboxes_end_while_they_are_put_back(
+    start, server, tmp_path, monkeypatch, losses, kept
+):
+    box, put, left = start(output_dir=tmp_path), remote.put, list(range(losses))
+    edit(box, {"report": "1"})
+    box.run(CRASH)
+
+    def put_in_a_dying_sandbox(*arguments, **options):
+        if left:
+            left.pop()
+            with Client(server.address) as client, client.attach(box.session_id) as other:
+                other.run(CRASH)
+        return put(*arguments, **options)
+
+    monkeypatch.setattr(remote, "put", put_in_a_dying_sandbox)
+    assert ("are lost: report" in box.run("").logs) == (not kept)
+    assert read(workspace(box)) == kept and read(tmp_path) == {"report": "1"}
 
 
 def test_a_step_that_raises_still_delivers_and_so_does_close(start, tmp_path):

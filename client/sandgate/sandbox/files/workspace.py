@@ -28,6 +28,8 @@ from .ledger import Ledger, listed
 from .outputs import OutputFiles, OutputsMark
 from .sharing import Share
 
+# Leaves one of a call's attempts for a sandbox without those backups.
+_PUTS = 2
 _logger = logging.getLogger("sandgate")
 
 
@@ -59,6 +61,7 @@ class Workspace:
         self._recovered: Collection[str] = ()
         self._overwritten: dict[str, None] = {}
         self._warned = ""
+        self._fatal_puts = 0
         self._shares: weakref.WeakKeyDictionary[Workspace, Share] = weakref.WeakKeyDictionary()
 
     def mark_replaced(self, *, attached: bool = False) -> None:
@@ -126,7 +129,7 @@ class Workspace:
         if not self.filled:
             if self.ledger.backups:
                 await self._put_back(session)
-            self.filled = True
+            self.filled, self._fatal_puts = True, 0
         self._warn()
 
     async def _put_back(self, session: SessionCalls) -> None:
@@ -144,11 +147,15 @@ class Workspace:
                     await remote.put(session, edits, origin, held_bytes=held_bytes)
                 except UnenforceableError:
                     await remote.put_singly(session, edits)
-            except (SandboxFileError, InvalidRequestError, SandboxReplacedError) as error:
-                # They may be what fills the disk or ends the sandbox, and then no later one could be used.
+            except (SandboxFileError, InvalidRequestError):
+                # They may be what fills the disk, and then no later sandbox could be used.
                 ledger.give_up(edits)
-                if isinstance(error, SandboxReplacedError):
-                    raise
+            except SandboxReplacedError:
+                # Or what ends the sandbox. But one loss can be chance, and must not cost them.
+                self._fatal_puts += 1
+                if self._fatal_puts >= _PUTS:
+                    ledger.give_up(edits)
+                raise
             self.host_changed(edits)
 
     async def upload(self, session: SessionCalls, root: str, to: str, ignored: Ignored) -> list[str]:
