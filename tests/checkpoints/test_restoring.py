@@ -9,8 +9,9 @@ import pytest
 from executor_api.v1 import checkpoint_pb2 as pb
 from sandgate import AsyncClient, errors
 from sandgate.cli.prompt.history import History
+from sandgate.client.session.calls import SessionCalls
 from sandgate.sandbox.undo import UndoList
-from tests.checkpoints.conftest import CRASH, contents_of
+from tests.checkpoints.conftest import CRASH, contents_of, kill
 from tests.client.relay import Relay
 from tests.steps import value
 
@@ -25,6 +26,26 @@ def test_the_ceiling_refuses_until_one_is_released(start):
     last = box.checkpoint()
     box.close()
     last.release()
+
+
+def test_a_loss_just_after_going_back_says_that_it_went_back(start, client, tmp_path, monkeypatch):
+    box = start(output_dir=tmp_path)
+    value(box, "open('early', 'w').close()")
+    checkpoint = box.checkpoint()
+    value(box, "open('late', 'w').close()")
+    go_back = SessionCalls.go_back
+
+    async def go_back_and_die(session, name):
+        left_out = await go_back(session, name)
+        kill(client, box)
+        return left_out
+
+    monkeypatch.setattr(SessionCalls, "go_back", go_back_and_die)
+    with pytest.raises(errors.SandboxReplacedError, match="went back to the checkpoint, and was then lost"):
+        box.restore(checkpoint)
+    result = box.run("import os\nos.listdir()")
+    assert result.value == ["early"] and "was replaced" in result.logs
+    assert contents_of(tmp_path).keys() == {"early", "late"}
 
 
 def test_an_id_serves_only_its_own_sandbox(start, client):

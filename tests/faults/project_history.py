@@ -72,6 +72,9 @@ class Projects:
             yield unexplained(begin, end)
         elif kind == "edit":
             model.version.add(begin["token"])
+        elif kind == "restore" and end["outcome"] != "CheckpointNotFoundError":
+            # It may have gone back before it failed.
+            model.standing &= model.checkpoints[begin["checkpoint"]].standing
 
     def killed(self, begin, end, model):
         return self.losses.killed(begin, end, begin["session"], model.life)

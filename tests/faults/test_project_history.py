@@ -169,3 +169,11 @@ def test_a_file_is_whole_only_with_all_of_one_version(tmp_path):
 )
 def test_the_judge_finds_the_secrets_value(text):
     assert list(exposures({"history": PLACEHOLDER, "log": text})) == ["the secret's value is in log"]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "went_back"), [("SandboxReplacedError", True), ("CheckpointNotFoundError", False)]
+)
+def test_a_restore_that_fails_may_have_gone_back_unless_it_found_no_checkpoint(outcome, went_back):
+    found = judge({"restore": {"outcome": outcome}}, [kill("s", time=before("restore"))])
+    assert ("gone from the sandbox: ['two']" in found) != went_back

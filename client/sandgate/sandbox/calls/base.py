@@ -22,7 +22,7 @@ T = TypeVar("T")
 ATTEMPTS = 3
 
 
-class _LostError(Exception):
+class LostError(Exception):
     """Passes by the retries that a SandboxReplacedError would get."""
 
 
@@ -104,7 +104,7 @@ class SandboxBase:
         token = self.contents.files.token
         if self.contents.lost and self._refused_in.get(kind) is not token:
             self._refused_in[kind] = token
-            raise _LostError(f"{what_happened} Call again for what the new sandbox holds.")
+            raise LostError(f"{what_happened} Call again for what the new sandbox holds.")
 
     async def _restored(
         self,
@@ -132,7 +132,7 @@ class SandboxBase:
                 if self._calls_under_way == 1 and self.contents.filled:
                     history.keep_soon(session, at_once=is_step)
                 return result
-            except _LostError as lost:
+            except LostError as lost:
                 raise SandboxReplacedError(*lost.args) from None
             except SandboxReplacedError:
                 if not (attempts_left := attempts_left - 1):

@@ -22,7 +22,7 @@ from ..state import notices
 from ..state.history import NOT_NOW, REFUSALS
 from ..state.keeper import Mark, Point
 from ..variables import SentVariables
-from .base import SandboxBase
+from .base import LostError, SandboxBase
 
 
 class StateCalls(SandboxBase):
@@ -52,9 +52,15 @@ class StateCalls(SandboxBase):
                 contents.mark_worked()
                 return notices.restored(left_out, variables, files)
 
-            history.due = Point(mark, name), tell
-            left_out = await history.go_back(session, REFUSALS + NOT_NOW)
-            await contents.before_command(session)
+            history.due, times = (Point(mark, name), tell), history.times_gone_back
+            try:
+                left_out = await history.go_back(session, REFUSALS + NOT_NOW)
+                await contents.before_command(session)
+            except SandboxReplacedError:
+                if history.times_gone_back == times:
+                    raise
+                # Another try would find no checkpoint, and say so as if nothing had been undone.
+                raise LostError("The sandbox went back to the checkpoint, and was then lost.") from None
             if problems := await contents.deliver(session):
                 history.notice = f"{history.notice} {not_copied(problems)}"
             return list(left_out)

@@ -54,6 +54,7 @@ class History:
         self.commands: set[CommandProtocol] = set()
         # Where the sandbox is to go back to. If the caller leaves halfway, the next call goes on with it.
         self.due: tuple[Point, Telling] | None = None
+        self.times_gone_back = 0
         self._variables = variables
         self._files = files
         self._fatal_loads = 0
@@ -125,6 +126,7 @@ class History:
         except final:
             self.due = None
             raise
+        self.times_gone_back += 1
         self._variables.go_to(point.mark.variables)
         await self._files.go_to(session, point.mark.files)
         self.due, self.notice = None, tell(left_out)
