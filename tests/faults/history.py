@@ -29,7 +29,8 @@ def violations(events):
     ended = {event["token"]: event for event in by_kind["end"]}
     marks = Counter(event["token"] for event in by_kind["mark"])
     killed = {fault["victim"] for fault in by_kind["fault"] if fault["kind"] == "kill_client"}
-    losses = Losses(by_kind["fault"])
+    on_docker = (ended.get(token) for token, begin in begun.items() if begin.get("profile") == "docker")
+    losses = Losses(by_kind["fault"], [end["time"] for end in on_docker if end and end["outcome"] == "ok"])
     projects = Projects(losses, by_kind)
 
     yield from (f"{token} or its tool ran {count} times" for token, count in marks.items() if count > 1)

@@ -34,8 +34,10 @@ class Life:
 class Losses:
     """Allows a failed call only where a fault explains it. It takes calls in the order of their ends."""
 
-    def __init__(self, faults):
+    def __init__(self, faults, docker_successes):
         self.faults = faults
+        # When calls on Docker succeeded.
+        self.docker_successes = docker_successes
         self.lives = {}
         # A process or a warm container bears no session's name, so it counts for the first that asks.
         self.owners = {}
@@ -76,7 +78,7 @@ class Losses:
             restarts = self.between(life.seen, end["time"], *RESTARTS)
             return any(not docker or self.unrecorded(fault, session, life) for fault in restarts) or (
                 # Its container was the only record of it.
-                any(session not in fault["spared"] for fault in restarts)
+                any(session not in f["spared"] or self.killed_unseen(f, session) for f in restarts)
                 and self.killed(begin, end, session, life)
             )
         if outcome == "ServerUnavailableError":
@@ -105,6 +107,13 @@ class Losses:
             self.owners.setdefault(fault["time"], session) == session
             for fault in kills
             if fault["victim"] is None and self.may_be_nameless(begin["profile"], fault, life)
+        )
+
+    def killed_unseen(self, restart, session):
+        """Whether its container was killed before the new server had shown that it reaches the engine."""
+        reached = min((time for time in self.docker_successes if time > restart["until"]), default=math.inf)
+        return any(
+            kill["victim"] == session for kill in self.between(restart["until"], reached, "kill_sandbox")
         )
 
     @staticmethod

@@ -171,6 +171,12 @@ def test_a_start_gives_up_only_after_three_losses(profile, faults, explained):
     assert bool(list(violations([begin, end, *faults]))) != explained
 
 
+@pytest.mark.parametrize(("other_step", "explained"), [(27, True), (23, False)])
+def test_a_kill_ends_a_session_only_before_the_new_server_reaches_the_engine(other_step, explained):
+    events = [*loss("SessionNotFoundError", "docker"), fault("kill_server", 22, spared=["s"]), kill("s")]
+    assert bool(list(violations([*events, *step("other", other_step, "other").values()]))) != explained
+
+
 def test_one_kill_explains_one_loss():
     events = [*loss("sandbox_lost", "wasm", "a"), *loss("sandbox_lost", "wasm", "b"), kill(None, "wasm")]
     assert [line.split()[0] for line in violations(events)] == ["b2"]
