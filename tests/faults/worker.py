@@ -33,7 +33,7 @@ print({token!r})
 """
 SIZES = [0] * 8 + [100_000, 2_500_000]
 # The client's modules that warn of lost files and of a state that went back, as they should after a fault.
-TELL_OF_LOST_WORK = ("workspace", "history", "keeper")
+TELL_OF_LOST_WORK = ("workspace", "history", "keeper", "contents")
 
 
 class Worker:
