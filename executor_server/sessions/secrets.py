@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -50,6 +51,15 @@ async def equip(guest: Guest, profile: Profile, vault: Vault | None) -> Guest:
     finally:
         profile.starting.remove(0)
     return guest
+
+
+async def equip_again(guest: Guest, vault: Vault) -> None:
+    """For an unused sandbox of an earlier server, which may have been killed before it had prepared it."""
+    with contextlib.suppress(GuestFault, ErrorReply, ServiceError):  # Only its own secrets then fail.
+        while await guest.settle() is None:
+            with contextlib.suppress(Disconnected):
+                await _equip(guest, vault)
+                return
 
 
 async def _equip(guest: Guest, vault: Vault) -> None:

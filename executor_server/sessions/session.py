@@ -29,7 +29,7 @@ from . import step_errors
 from .commands import SessionCommands
 from .limits.guest_lock import GuestLock
 from .limits.pace import OutputBudget, StepPace
-from .secrets import equip, open_vault
+from .secrets import equip, equip_again, open_vault
 from .step import StepRun
 from .usage import Meter
 
@@ -144,6 +144,8 @@ class Session:
             run = self._launch(guest, step, None, timeout)
             if not guest.info.running:
                 await asyncio.wait([run.task], timeout=10)
+        elif self.vault is not None:
+            await equip_again(guest, self.vault)
 
     def lose(self, ending: Ending) -> None:
         """Move on to the next generation, whose sandbox is made when it is needed."""

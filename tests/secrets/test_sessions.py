@@ -19,6 +19,11 @@ from tests.services import eventually, restart
 from tests.steps import value
 
 LOOPBACK = 'private_addresses = ["127.0.0.1"]\n'
+NEVER_PREPARES = """
+import asyncio
+from executor_server.sessions import session
+session.equip = lambda guest, *_: asyncio.sleep(0, guest)
+"""
 OPERATORS = f"""
 telemetry.log_level = "debug"
 telemetry.watch_content = true
@@ -130,6 +135,22 @@ def test_secrets_work_after_a_restart_and_no_record_or_log_has_a_value(host, sit
         assert site.last_key == f"Bearer {VALUE}" and value(box, "callable(ask)")
     assert VALUE not in repr(stored) + server.log
     assert stored[0]["authority_seed"] not in server.log and record not in server.log
+
+
+@pytest.mark.docker
+def test_the_next_server_prepares_a_sandbox_that_a_killed_one_had_not(host, site, secrets, tmp_path):  # noqa: F811
+    (tmp_path / "sitecustomize.py").write_text(NEVER_PREPARES)
+    server = host(after=LOOPBACK, env={"PYTHONPATH": str(tmp_path)})
+    with Sandbox("docker", secrets=secrets, **server.red) as box:
+        assert box.exec(["printenv", "KEY"]).exit_code == 1
+        server.env = {}
+        seen = set()
+        for _ in range(2):
+            restart(server, signal.SIGKILL)
+            seen.add(box.exec('printenv KEY && cksum < "$SSL_CERT_FILE"').stdout)
+        (printed,) = seen
+        assert b"placeholder" in printed
+        assert_works(box, site)
 
 
 @pytest.mark.docker

@@ -24,20 +24,24 @@ _VARIABLES = (
     "AWS_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS",
 )
+# By the file that each was made from.
+_copies: dict[str, str] = {}
 
 
 def add(authority: bytes, folder: str) -> None:
+    """A session has one authority, which each new server may send again."""
+    if _copies:
+        return
     usual = authorities.usual_file()
-    copies: dict[str, str] = {}
     for name in _VARIABLES:
         source = os.environ.get(name) or usual
-        if source not in copies:
-            copies[source] = os.path.join(folder, f"authorities-{len(copies)}.pem")
-            with open(copies[source], "wb") as copy:
+        if source not in _copies:
+            _copies[source] = os.path.join(folder, f"authorities-{len(_copies)}.pem")
+            with open(_copies[source], "wb") as copy:
                 copy.write(authority)
                 with contextlib.suppress(OSError), open(source, "rb") as original:
                     copy.write(original.read())
-        give_variable(name, copies[source])
+        give_variable(name, _copies[source])
     after_import("ssl", lambda module: _add_to_every_context(module.SSLContext, authority.decode()))
 
 
