@@ -201,8 +201,18 @@ def test_a_replaced_sandbox_is_known_to_all(wires, session):
     assert renew(b, session).generation == 2
     assert b.ids().count(session.id) == 1
     eventually(lambda: "sandgate.ready" in pod_of(session)["metadata"]["annotations"])
+
+    def run_unless_moving():
+        """The holder may still be writing to the new pod, and a client is then told to try again."""
+        try:
+            return b.run(session, "1", generation=1)
+        except grpc.RpcError as error:
+            if error.code() != grpc.StatusCode.UNAVAILABLE:
+                raise
+        return None
+
     with refused("SANDBOX_REPLACED"):
-        b.run(session, "1", generation=1)
+        eventually(run_unless_moving)
 
 
 def test_a_deletion_through_the_other_replica_ends_a_running_step_for_good(wires, session):
