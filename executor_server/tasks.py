@@ -54,8 +54,13 @@ async def cancel_and_wait(task: asyncio.Task[Any] | None) -> None:
 
 
 def abandon(task: asyncio.Future[Any]) -> None:
-    """Cancel work that nobody will wait for, and keep asyncio from logging its error."""
+    """Cancel work that nobody will wait for."""
     task.cancel()
+    silence(task)
+
+
+def silence(task: asyncio.Future[Any]) -> None:
+    """Keep asyncio from logging its error, if nobody waits for it by then."""
     task.add_done_callback(lambda _: task.cancelled() or task.exception())
 
 

@@ -11,6 +11,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from ..auth.caller import RpcContext
+from ..tasks import silence
 
 
 class SendingCall:
@@ -40,7 +41,7 @@ class SendingCall:
         if self._first is not None:
             return await sending
         self._first = first = asyncio.ensure_future(sending)
-        # Unlike a shield, this logs nothing if the send fails once nobody waits for it.
-        first.add_done_callback(lambda _: first.cancelled() or first.exception())
+        # A shield could log the error of a send that fails once nobody waits for it.
+        silence(first)
         await asyncio.wait([first])
         return first.result()
