@@ -75,7 +75,13 @@ class QuotaError(json.JSONDecodeError, KeyError):
 )
 def test_an_exception_keeps_its_classes_and_attributes(box, error, kind, attributes):
     expression = f"type(e).__name__, str(e), {attributes}"
-    assert caught(box, error, kind, expression) == eval(expression, {"e": error, "sqlite3": sqlite3})
+    expected = eval(expression, {"e": error, "sqlite3": sqlite3})
+    assert caught(box, error, kind, expression) == expected
+    # A fork's variables come by value, as a saved file's do.
+    assert caught(box, error, kind, "bool(globals().update(kept=e))") is False
+    with box.fork() as fork:
+        result = fork.run(f"e = kept\nisinstance(e, {kind}), ({expression})")
+    assert (result.error, result.value) == (None, (True, expected))
 
 
 def test_objects_on_an_exception_stay_behind(box):

@@ -15,7 +15,15 @@ from _frozen_importlib_external import MAGIC_NUMBER
 from _pickle import Pickler, PicklingError
 from functools import lru_cache
 from importlib import import_module
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 
 from ...steps.own_modules import own_modules
 from ...steps.tool_functions import ToolFunction
@@ -108,7 +116,9 @@ class VariablePickler(Pickler):
             return self._module
         if issubclass(kind, BaseException):
             plain = all(getattr(kind, name) is getattr(BaseException, name) for name in _REDUCERS)
-            return _exception if plain and type(kind.__init__) is FunctionType else None
+            if _is_stand_in(kind):
+                return _tool_exception
+            return _exception if plain and type(kind.__init__) is FunctionType else _own_or_tool_exception
         reducer: Callable[[Any], Any] | None = None
         if home.startswith(_GUEST) and not home.startswith(f"{_GUEST}steps.sandbox_tools"):
             reducer = _of_the_guest
@@ -157,6 +167,8 @@ class VariablePickler(Pickler):
     def _class(self, kind: Any) -> Any:
         if _has_address(kind):
             return NotImplemented
+        if issubclass(kind, Exception) and _is_stand_in(kind):
+            return rebuild.stand_in, (kind.__name__, list(kind.__bases__))
         if sys.version_info >= (3, 14):
             _annotations(kind)  # They are worked out on demand, and cloudpickle saves only the outcome.
         reduced = self._cloudpickler().reducer_override(kind)
@@ -281,6 +293,27 @@ def _cached(function: Any) -> Any:
 
 def _exception(error: BaseException) -> Any:
     return rebuild.exception, (type(error), error.args), vars(error)
+
+
+def _is_stand_in(kind: type) -> bool:
+    from ...steps.tools.exceptions import is_stand_in  # It would slow every first save.
+
+    return is_stand_in(kind)
+
+
+def _tool_exception(error: BaseException) -> Any:
+    """It was made without a constructor, so nothing but its attributes can make it again."""
+    members = (each for kind in type(error).__mro__ for each in vars(kind).items())
+    slots = {name: getattr(error, name, None) for name, each in members if type(each) is MemberDescriptorType}
+    filled = {name: value for name, value in slots.items() if value is not None}
+    return *_exception(error)[:2], {**filled, **vars(error)}
+
+
+def _own_or_tool_exception(error: BaseException) -> Any:
+    try:
+        return error.__reduce_ex__(PROTOCOL)
+    except AttributeError:  # One that was too large to come from the host.
+        return _tool_exception(error)
 
 
 def _weak_dictionary(dictionary: Any) -> Any:

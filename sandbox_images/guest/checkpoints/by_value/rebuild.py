@@ -121,6 +121,13 @@ def exception(kind: type[BaseException], arguments: tuple[Any, ...]) -> BaseExce
     return error
 
 
+def stand_in(name: str, bases: list[type[Exception]]) -> type[Exception]:
+    """The class of a tool's exception, where the sandbox lacks the host's."""
+    from ...steps.tools.exceptions import subclass  # It would slow every fork.
+
+    return subclass(name, bases)
+
+
 def lock(reentrant: bool) -> Any:
     threads = import_module("_thread")
     return threads.RLock() if reentrant else threads.allocate_lock()

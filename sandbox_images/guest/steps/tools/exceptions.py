@@ -41,8 +41,8 @@ def rebuild(raised: Header, sent: WireValue | None) -> Exception:
             if str(error) == message:
                 return error
     with contextlib.suppress(Exception):
-        return _instance(_subclass(name, [*found, builtin]), {**attributes, _MESSAGE: message})
-    return _instance(_subclass(name, [builtin]), {**attributes, _MESSAGE: message})
+        return _instance(subclass(name, [*found, builtin]), {**attributes, _MESSAGE: message})
+    return _instance(subclass(name, [builtin]), {**attributes, _MESSAGE: message})
 
 
 def _attributes(sent: WireValue | None) -> dict[str, Any]:
@@ -83,7 +83,7 @@ def _instance(kind: type[Exception], attributes: dict[str, Any]) -> Exception:
     return error
 
 
-def _subclass(name: str, kinds: list[type[Exception]]) -> type[Exception]:
+def subclass(name: str, kinds: list[type[Exception]]) -> type[Exception]:
     unique = list(dict.fromkeys(kinds))
     bases = tuple(k for k in unique if not any(other is not k and issubclass(other, k) for other in unique))
     if (name, bases) not in _made:
@@ -97,3 +97,8 @@ def _subclass(name: str, kinds: list[type[Exception]]) -> type[Exception]:
         }
         _made[name, bases] = type(name.replace("\0", ""), bases, members)
     return _made[name, bases]
+
+
+def is_stand_in(kind: type) -> bool:
+    """Whether `subclass` made it."""
+    return kind in _made.values()
