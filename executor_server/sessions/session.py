@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Protocol
 
 from executor_api.limits import MAX_CODE_BYTES, MAX_LOG_CHARS
+from executor_api.notices import SEND_AGAIN
 from executor_api.v1 import step_pb2 as pb
 from executor_api.v1.secret_pb2 import Secret
 
@@ -376,7 +377,7 @@ class Session:
             self._replace()
 
     def _replaced(self) -> ServiceError:
-        message = f"{self.last_ending} Its tools, variables and files are gone: send them again."
+        message = f"{self.last_ending} {SEND_AGAIN}"
         return ServiceError(Reason.SANDBOX_REPLACED, message, generation=self.record.generation)
 
     def _out_of_order(self, number: int) -> ServiceError:

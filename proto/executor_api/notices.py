@@ -6,3 +6,4 @@ GONE = (
     "The sandbox was replaced, and the new one has only the packages and what is sent to it again. "
     "Other variables, imports and files are gone: make again the ones that you need."
 )
+SEND_AGAIN = "Its tools, variables and files are gone: send them again."

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from sandgate.sandbox.calls.base import ATTEMPTS
+from sandgate.sandbox.attempts import ATTEMPTS
 
 # How long a warm container may go without its session's name, if the engine is stalled or cut off.
 CLAIM_SECONDS = 4

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from sandgate import AsyncSandbox, Client, errors
+from sandgate.sandbox.contents import Contents
 from sandgate.sandbox.files import remote
 from sandgate.sandbox.files.outputs import Withheld
 from sandgate.transport.waiting import finish
@@ -182,6 +183,23 @@ def test_copies_are_given_up_only_if_two_sandboxes_end_while_they_are_put_back(
     monkeypatch.setattr(remote, "put", put_in_a_dying_sandbox)
     assert ("are lost: report" in box.run("").logs) == (not kept)
     assert read(workspace(box)) == kept and read(tmp_path) == {"report": "1"}
+
+
+@pytest.mark.parametrize("call", [lambda box: box.run("1"), lambda box: box.exec("true")])
+def test_a_call_that_loses_each_sandbox_says_to_call_again(start, server, monkeypatch, call):
+    box, restore = start(tools={"one": lambda: 1}), Contents.restore
+
+    def fill_a_dying_sandbox(*arguments, **options):
+        with Client(server.address) as client, client.attach(box.session_id) as other:
+            other.run(CRASH)
+        return restore(*arguments, **options)
+
+    box.run(CRASH)
+    with monkeypatch.context() as patch, pytest.raises(errors.SandboxReplacedError) as caught:
+        patch.setattr(Contents, "restore", fill_a_dying_sandbox)
+        call(box)
+    assert "3 sandboxes in a row" in str(caught.value) and "send them again" not in str(caught.value)
+    assert caught.value.metadata["generation"] and box.run("one()").value == 1
 
 
 def test_a_step_that_raises_still_delivers_and_so_does_close(start, tmp_path):

@@ -11,15 +11,13 @@ from ...client.stop import Stop
 from ...errors import ClosedError, ForkedError, SandboxReplacedError
 from ...results import Stats
 from ...transport.waiting import Waiting
+from ..attempts import ATTEMPTS, giving_up
 from ..contents import Contents
 from ..finalizer import Finalizer
 from ..options import SandboxOptions
 from ..toolbox import Toolbox
 
 T = TypeVar("T")
-
-# A sandbox that is lost this often in a row is not going to hold what it is being sent.
-ATTEMPTS = 3
 
 
 class LostError(Exception):
@@ -134,8 +132,8 @@ class SandboxBase:
                 return result
             except LostError as lost:
                 raise SandboxReplacedError(*lost.args) from None
-            except SandboxReplacedError:
+            except SandboxReplacedError as error:
                 if not (attempts_left := attempts_left - 1):
-                    raise
+                    raise giving_up(error) from None
             finally:
                 self._calls_under_way -= 1

@@ -14,7 +14,8 @@ from ...client.session.calls import SessionCalls
 from ...client.turns import TakenError, Turns
 from ...errors import CommandNotFoundError, SandboxReplacedError
 from ...protocol.command import CommandProtocol
-from .base import ATTEMPTS, SandboxBase
+from ..attempts import ATTEMPTS, giving_up
+from .base import SandboxBase
 
 T = TypeVar("T")
 
@@ -62,8 +63,10 @@ class CommandCalls(SandboxBase):
                 await self._between_steps(turns, functools.partial(_note_loss, session, error))
                 if command.may_have_started and "generation" in error.metadata:
                     self._told_of = session.id, int(error.metadata["generation"])
-                if command.may_have_started or not (attempts_left := attempts_left - 1):
+                if command.may_have_started:
                     raise
+                if not (attempts_left := attempts_left - 1):
+                    raise giving_up(error) from None
 
     async def after_command(self, turns: Turns) -> tuple[str, ...]:
         """If a step is running, it delivers the command's files with its own."""

@@ -20,6 +20,7 @@ from ...errors import (
     SandboxReplacedError,
     UnenforceableError,
 )
+from ..attempts import FATAL_LOSSES
 from . import remote
 from .host import HostFile, Tree, upload_origin
 from .ignoring import Ignored
@@ -28,8 +29,6 @@ from .ledger import Ledger, listed
 from .outputs import OutputFiles, OutputsMark
 from .sharing import Share
 
-# Leaves one of a call's attempts for a sandbox without those backups.
-_PUTS = 2
 _logger = logging.getLogger("sandgate")
 
 
@@ -153,7 +152,7 @@ class Workspace:
             except SandboxReplacedError:
                 # Or what ends the sandbox. But one loss can be chance, and must not cost them.
                 self._fatal_puts += 1
-                if self._fatal_puts >= _PUTS:
+                if self._fatal_puts >= FATAL_LOSSES:
                     ledger.give_up(edits)
                 raise
             self.host_changed(edits)

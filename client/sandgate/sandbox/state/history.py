@@ -23,6 +23,7 @@ from ...errors import (
 )
 from ...protocol.command import CommandProtocol
 from ...transport.waiting import Blocking
+from ..attempts import FATAL_LOSSES
 from ..files.workspace import Workspace, WorkspaceMark
 from ..options import SandboxOptions, name_in
 from ..variables import SentVariables
@@ -36,8 +37,6 @@ NOT_NOW = (SessionBusyError, AuthenticationError, NotAllowedError)
 
 # Calls that send things often come in a row, and only the last needs a save.
 _IDLE_SECONDS = 0.1
-# Leaves one of a call's attempts for a sandbox without that copy.
-_LOADS = 2
 _logger = logging.getLogger("sandgate")
 
 Telling = Callable[[Mapping[str, str]], str]
@@ -173,7 +172,7 @@ class History:
     def count_failed_recovery(self) -> None:
         if self.keeper.copy is not None:
             self._fatal_loads += 1
-            if self._fatal_loads >= _LOADS:
+            if self._fatal_loads >= FATAL_LOSSES:
                 self._give_up("Loading it ended the sandbox.")
 
     def _give_up(self, why: str) -> None:
