@@ -1,5 +1,7 @@
 import contextlib
+import subprocess
 
+import psutil
 import pytest
 
 from sandgate import Client
@@ -31,11 +33,14 @@ def test_what_is_left_behind_is_found(tmp_path, monkeypatch):
             left = [client.create_session(profile, progress=False) for profile in trial.profiles]
             (tmp_path / "client-log").write_text(VALUE)
             (tmp_path / "noise").write_text("a warning")
-            found = "\n".join(trial.finish()[1])
+            with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stray:
+                trial.descendants.add(psutil.Process(stray.pid))
+                found = "\n".join(trial.finish()[1])
             for session in left:
                 session.detach()
     for what in ("sessions", "containers", "containers beside the pool's", "the server's children"):
         assert f"{what} leaked" in found
+    assert f"processes leaked: [psutil.Process(pid={stray.pid}," in found
     assert "what the server holds leaked" in found and all(session.id in found for session in left)
     assert "the secret's value is in client-log" in found and "a client printed a warning" in found
 
