@@ -11,10 +11,10 @@ def value(box, code):
 
 def eventually(condition, seconds=60):
     """Return the first true result of `condition`."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.005
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
+        time.sleep(pause := min(2 * pause, 0.05))
     return result
 
 

@@ -6,23 +6,15 @@ import select
 import socket
 import subprocess
 import sys
-import time
 
 from executor_api import codec, framing
 from executor_api.limits import CHUNK_BYTES
 from executor_server import guest_source
+from tests.services import eventually
 
 PATIENCE = 60
 # No backend stands behind this guest, and a busy one would not notice that the tests were killed.
 DIES_WITH_PARENT = ["setpriv", "--pdeathsig", "KILL"]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-    return result
 
 
 class Refused(Exception):
@@ -79,7 +71,7 @@ class Peer:
             self.connections.append(dial.accept()[0])
             self._in = self._out = self.connections[-1].fileno()
         if listen:
-            wait_until(lambda: os.path.exists(self.socket_path))
+            eventually(lambda: os.path.exists(self.socket_path))
             self.connect()
         self.hello = self.open()
 

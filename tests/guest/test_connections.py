@@ -13,7 +13,8 @@ import pytest
 
 from executor_api import framing
 from executor_server import guest_source
-from tests.guest.peer import Peer, Refused, wait_until
+from tests.guest.peer import Peer, Refused
+from tests.services import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -71,7 +72,7 @@ def test_output_and_new_calls_wait_for_the_rejoin(peer):
     peer.read_until(lambda: peer.output)
     reconnect(peer)
     (peer.workspace / "go").touch()
-    wait_until(lambda: not (peer.workspace / "go").exists())
+    eventually(lambda: not (peer.workspace / "go").exists())
     with pytest.raises(Refused):
         peer.ask("fetch", slot=0, offset=0)
     assert peer.logs == "before\n"
@@ -185,6 +186,6 @@ def test_as_process_1_it_reaps_orphans_and_leaves_exit_statuses(start):
     assert (
         peer.value("import os, subprocess\nsubprocess.run('sleep 0.1 & exit 3', shell=True).returncode") == 3
     )
-    wait_until(lambda: peer.value("sum(name.isdigit() for name in os.listdir('/proc'))") == 2)
+    eventually(lambda: peer.value("sum(name.isdigit() for name in os.listdir('/proc'))") == 2)
     peer.start("os._exit(9)")
     assert peer.process.wait(60) == 9

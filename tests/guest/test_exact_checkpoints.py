@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from tests.guest.peer import Refused, wait_until
+from tests.guest.peer import Refused
 from tests.guest.test_files_and_wheels import install
+from tests.services import eventually
 
 _numbers = itertools.count()
 
@@ -184,7 +185,7 @@ def test_later_threads_and_children_end_and_leave_no_writes(clean):
         "threading.Thread(target=scribble).start()\n"
         "subprocess.Popen('while :; do : > child; done', shell=True).pid"
     )
-    wait_until((clean.workspace / "child").exists)
+    eventually((clean.workspace / "child").exists)
     restore(clean, name)
     assert not is_running(child)
     assert clean.value("import os, threading\n[os.listdir(), threading.active_count()]") == [[], 1]

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from executor_api import framing
-from tests.guest.peer import PATIENCE, Peer, Refused, wait_until
+from tests.guest.peer import PATIENCE, Peer, Refused
 from tests.guest.test_connections import reconnect
 from tests.guest.test_exact_checkpoints import checkpoint, is_running, restore
+from tests.services import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -92,7 +93,7 @@ def test_both_kinds_of_interrupt_reach_the_restored_guest(fresh):
         else:
             fresh.notify("interrupt", request=step)
         assert "failure" in fresh.finish(step)
-        wait_until(lambda: not is_running(int(fresh.logs)))
+        eventually(lambda: not is_running(int(fresh.logs)))
 
 
 @pytest.mark.parametrize(
@@ -112,7 +113,7 @@ def test_the_first_process_ends_as_the_restored_guest_does(fresh, code, status, 
         fresh.ask("release_checkpoint", name=name)
     fresh.start(code)
     assert fresh.process.wait(PATIENCE) == status
-    wait_until(lambda: not processes_of(fresh))
+    eventually(lambda: not processes_of(fresh))
 
 
 @pytest.mark.parametrize("ending", ["the stream ends", "killed", "killed before a restore", "silence"])
@@ -130,7 +131,7 @@ def test_no_copy_outlives_the_sandbox(fresh, ending):
         fresh.read_until(lambda: fresh.logs)
         fresh.process.kill()
     fresh.process.wait(PATIENCE)
-    wait_until(lambda: not processes_of(fresh))
+    eventually(lambda: not processes_of(fresh))
 
 
 def test_a_copy_is_spared_for_memory_and_its_death_is_a_refusal(fresh):
@@ -152,7 +153,7 @@ def test_a_released_copy_ends_even_if_the_code_has_forked(fresh):
     (copy,) = set(processes_of(fresh)) - {fresh.process.pid}
     fresh.value("import os, time\nif not os.fork(): time.sleep(600)")
     fresh.ask("release_checkpoint", name=name)
-    wait_until(lambda: not is_running(copy))
+    eventually(lambda: not is_running(copy))
 
 
 def test_commands_go_on_and_none_runs_twice(fresh):

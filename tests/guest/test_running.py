@@ -10,7 +10,8 @@ from smolagents import LocalPythonExecutor
 from executor_api import framing
 from executor_api.codec import StandIn
 from sandgate_conformance.cases import ANSWERS, SABOTAGE, VALUES, VALUES_AS_LOCAL
-from tests.guest.peer import Refused, wait_until
+from tests.guest.peer import Refused
+from tests.services import eventually
 
 
 def test_expected_values_are_those_of_the_local_executor():
@@ -369,7 +370,7 @@ def test_end_of_input_ends_a_busy_guest_and_its_children(fresh):
     fresh.start("while True: pass")
     fresh.process.stdin.close()
     assert fresh.process.wait(60) == 0
-    wait_until(lambda: not is_running(child))
+    eventually(lambda: not is_running(child))
 
 
 def is_running(pid):
