@@ -19,6 +19,7 @@ from sandgate.errors import SessionNotFoundError
 from sandgate_conformance.sites import Site
 from tests.browser.consoles import console_of, crowd
 from tests.cli.command import started
+from tests.processes import has_ended
 from tests.services import ServerProcess, eventually
 
 SHOW = """
@@ -369,8 +370,7 @@ def test_a_program_prints_one_link_and_takes_its_console_with_it(page):
             children = {child.cmdline()[3]: child for child in psutil.Process(program.pid).children()}
             embedded = children["executor_server.app.embedded"]
             embedded.terminate()
-            # Its parent learns of its end only once its other threads have ended too.
-            eventually(lambda: embedded.status() == psutil.STATUS_ZOMBIE and embedded.num_threads() == 1)
+            eventually(lambda: has_ended(embedded.pid))
             assert run("print('anew')") == "anew\n"
             page.get_by_role("link", name="← Sessions").click()
             rows(page).get_by_role("link").click()

@@ -14,7 +14,6 @@ backend = "process"
 backend = "process"
 ceilings.checkpoints = 2
 """
-CRASH = "import os; os._exit(1)"
 
 
 @pytest.fixture(scope="session")
@@ -37,12 +36,6 @@ def start(server):
             return stack.enter_context(Sandbox(profile, **{"server": server.address, **options}))
 
         yield make
-
-
-def kill(client, box):
-    """End the sandbox between two of its owner's calls."""
-    with client.attach(box.session_id) as other:
-        assert other.run(CRASH).error.sandbox_replaced
 
 
 def contents_of(folder):

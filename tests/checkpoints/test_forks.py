@@ -3,8 +3,8 @@
 import pytest
 
 from sandgate import AsyncSandbox, Client, Sandbox, errors
-from tests.checkpoints.conftest import CONFIG, contents_of, kill
-from tests.steps import value
+from tests.checkpoints.conftest import CONFIG, contents_of
+from tests.steps import crash, value
 
 
 def test_a_fork_has_its_own_tools_files_limits_and_lifetime(start, tmp_path):
@@ -62,7 +62,7 @@ def test_bad_arguments_and_a_lost_sandbox_are_refused(start, client, tmp_path):
     value(box, "x = 1")
     box.save(tmp_path / "saved")
     before = (tmp_path / "saved").read_bytes()
-    kill(client, box)
+    crash(client, box.session_id)
     with pytest.raises(errors.SandboxReplacedError, match="Nothing was saved"):
         box.save(tmp_path / "saved")
     assert (tmp_path / "saved").read_bytes() == before

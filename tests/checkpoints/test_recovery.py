@@ -14,9 +14,9 @@ import pytest
 from sandgate import AsyncSandbox, Sandbox, errors
 from sandgate.client.session.checkpoints import CheckpointCalls, StateRequests
 from sandgate.sandbox.state import keeper
-from tests.checkpoints.conftest import CRASH, contents_of, kill
+from tests.checkpoints.conftest import contents_of
 from tests.services import eventually
-from tests.steps import value
+from tests.steps import CRASH, crash, value
 
 # Saving it makes the file `saving` in GATE, and goes on until the file `open` is there.
 SLOW_TO_SAVE = """
@@ -74,7 +74,7 @@ def test_what_is_done_between_steps_is_not_undone(start, tmp_path, option, endin
     box.upload(tmp_path / "uploaded")
     box.exec("echo > by-command")
     box.delete_file("deleted")
-    assert box.run(f"{ending}", variables={"given": 2}).error.rolled_back
+    assert box.run(ending, variables={"given": 2}).error.rolled_back
     assert value(box, "rows, given, sorted(os.listdir())") == ([1], 2, ["by-command", "uploaded", "written"])
 
 
@@ -95,7 +95,7 @@ def test_a_loss_between_steps_is_recovered_and_told(start, client):
     box = start(recover=True)
     value(box, "x = 1")
     assert box.take_notice() is None
-    kill(client, box)
+    crash(client, box.session_id)
     result = box.run("x")
     assert result.value == 1
     assert "after the last step that ended" in result.logs

@@ -11,9 +11,9 @@ from sandgate import AsyncClient, errors
 from sandgate.cli.prompt.history import History
 from sandgate.client.session.calls import SessionCalls
 from sandgate.sandbox.undo import UndoList
-from tests.checkpoints.conftest import CRASH, contents_of, kill
+from tests.checkpoints.conftest import contents_of
 from tests.client.relay import Relay
-from tests.steps import value
+from tests.steps import CRASH, crash, value
 
 
 def test_the_ceiling_refuses_until_one_is_released(start):
@@ -37,7 +37,7 @@ def test_a_loss_just_after_going_back_says_that_it_went_back(start, client, tmp_
 
     async def go_back_and_die(session, name):
         left_out = await go_back(session, name)
-        kill(client, box)
+        crash(client, box.session_id)
         return left_out
 
     monkeypatch.setattr(SessionCalls, "go_back", go_back_and_die)

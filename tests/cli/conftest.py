@@ -12,7 +12,7 @@ from tests.services import ServerProcess
 def pytest_generate_tests(metafunc):
     if "profile" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("backend")
-        metafunc.parametrize("profile", [name for name in ("wasm", "docker") if not chosen or name in chosen])
+        metafunc.parametrize("profile", [name for name in ("wasm", "docker") if name in chosen])
 
 
 @pytest.fixture(autouse=True)

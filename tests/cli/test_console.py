@@ -2,9 +2,9 @@
 
 import importlib.util
 import socket
-from urllib.parse import urlsplit
 
 import httpx
+import psutil
 import pytest
 
 from sandgate.cli.console.guards import Keys
@@ -56,7 +56,8 @@ def test_a_displays_address_opens_only_that_display(web):
 
 
 def test_it_listens_on_loopback_and_serves_only_its_page_under_a_strict_policy(web):
-    assert urlsplit(str(web.base_url)).hostname == "127.0.0.1"
+    bound = {each.laddr for each in psutil.Process().net_connections("tcp") if each.status == "LISTEN"}
+    assert [host for host, port in bound if port == web.base_url.port] == [web.base_url.host] == ["127.0.0.1"]
     page = web.get("")
     policy = page.headers["content-security-policy"]
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy

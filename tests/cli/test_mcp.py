@@ -18,7 +18,9 @@ from PIL import Image
 
 from sandgate import Client
 from tests.cli.command import COMMAND, refused, sandgate, started
+from tests.processes import has_ended
 from tests.services import eventually
+from tests.steps import crash
 
 pytestmark = pytest.mark.slow
 
@@ -170,16 +172,15 @@ async def test_each_loss_is_told_once_and_then_mended(wasm, client, tmp_path):
 async def test_a_file_call_that_meets_a_loss_tells_what_it_did(wasm, client):
     async with connected(*wasm) as tools:
 
-        async def crash():
+        async def work_and_crash():
             await tools.run("x = 1")
-            with client.attach(client.list_sessions()[0].id) as other:
-                other.run("import os; os._exit(1)")
+            crash(client, client.list_sessions()[0].id)
 
-        await crash()
+        await work_and_crash()
         result = await tools.session.call_tool("write_file", {"path": "a", "content": "new"})
         assert not wire(result)["isError"] and "are gone" in result.content[-1].text
         assert await tools.run("open('a').read()") == "new"
-        await crash()
+        await work_and_crash()
         assert "was lost" in await tools.text("read_file", True, path="a")
 
 
@@ -189,7 +190,7 @@ async def test_the_private_server_is_started_again():
         [command] = [child for child in psutil.Process().children() if "mcp" in child.cmdline()]
         [server] = command.children()
         server.terminate()
-        eventually(lambda: server.status() == psutil.STATUS_ZOMBIE)
+        eventually(lambda: has_ended(server.pid))
         assert "was lost" in await tools.run("x", failed=True)
         assert await tools.run("'x' in dir()") == "False"
 

@@ -9,6 +9,7 @@ import pytest
 import trustme
 
 from tests.cli.command import refused, sandgate, started
+from tests.cli.test_help import COMMANDS
 
 pytestmark = pytest.mark.slow
 
@@ -16,7 +17,7 @@ HOSTILE = "\x1b]0;owned\x07\x9b2J\n\x7f"
 
 
 def test_help_loads_nothing_heavy():
-    commands = ["", "run", "repl", "mcp", "doctor", "profiles", "ls", "logs", "usage", "rm", "serve"]
+    commands = ["", *COMMANDS]
     program = (
         "import contextlib, sys; from sandgate.cli import main\n"
         f"for name in {commands}:\n"

@@ -12,6 +12,7 @@ import trustme
 
 from executor_api.v1 import namespace_pb2, service_pb2_grpc, session_pb2, step_pb2, value_pb2
 from sandgate import Client, SandboxExecutor, Tls, errors
+from sandgate.client import progress
 from sandgate.transport.endpoint import Endpoint, shared_endpoint
 
 TOKEN = "s3cret-token"
@@ -31,7 +32,6 @@ class StandIn(service_pb2_grpc.ExecutorServiceServicer):
 
     def WatchProgress(self, request, context):
         yield session_pb2.WatchProgressResponse(activity="Fetching\x1b[2J", fraction=0.5)
-        threading.Timer(1, self.may_create.set).start()
         self.may_create.wait(60)
 
     def ListProfiles(self, request, context):
@@ -167,14 +167,22 @@ def test_a_grpc_interceptor_sees_the_callers_span_and_no_other_context(monkeypat
         assert seen == [(span, None)] * len(sessions)
 
 
-def test_progress_shows_only_when_creation_is_slow(capsys):
+def test_progress_shows_only_when_creation_is_slow(capsys, monkeypatch):
+    seen, show = [], progress._Line.show
+
+    def listen(*update):
+        seen.append(update)
+        server.may_create.set()
+
     with standing_in() as server, Client(server.address) as client:
+        monkeypatch.setattr(progress, "_SLOW_SECONDS", 600)
         client.create_session()
         assert capsys.readouterr().err == ""
         server.may_create.clear()
+        client.create_session(progress=listen)
+        assert (seen, capsys.readouterr().err) == ([("Fetching[2J", 0.5)], "")
+        monkeypatch.setattr(progress, "_SLOW_SECONDS", 0.01)
+        monkeypatch.setattr(progress._Line, "show", lambda *given: show(*given) or server.may_create.set())
+        server.may_create.clear()
         client.create_session()
         assert capsys.readouterr() == ("", "sandgate: Fetching[2J\n")
-        seen = []
-        server.may_create.clear()
-        client.create_session(progress=lambda *update: seen.append(update))
-        assert (seen, capsys.readouterr().err) == ([("Fetching[2J", 0.5)], "")

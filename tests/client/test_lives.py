@@ -1,6 +1,5 @@
 """Whole programs: exit, forks, event loops and Ctrl-C. scripts/test-versions runs them on the lowest gRPC."""
 
-import contextlib
 import os
 import subprocess
 import sys
@@ -9,17 +8,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.processes import has_ended
 from tests.services import eventually
 
 pytestmark = pytest.mark.slow
 
 PROGRAM = Path(__file__).parent / "programs/lives.py"
-
-
-def alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 @pytest.mark.parametrize(
@@ -51,7 +45,7 @@ def test_a_program_ends_in_silence_and_leaves_no_process(life, tmp_path):
             program.kill()
     assert (tmp_path / "stderr").read_text() == ""
     assert program.returncode == (-9 if life == "killed" else 0)
-    eventually(lambda: not any(map(alive, descendants)))
+    eventually(lambda: all(has_ended(each.pid) for each in descendants))
 
 
 def test_exit_deletes_an_executors_session_on_a_shared_server(server, client):

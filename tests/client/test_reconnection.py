@@ -4,7 +4,6 @@ import contextlib
 import signal
 import socket
 import threading
-import time
 
 import pytest
 from smolagents.utils import AgentError
@@ -121,13 +120,19 @@ def test_after_a_restart_that_loses_the_session_reset_makes_another(serve):
         assert executor("one()").output == 1
 
 
-def test_retry_info_is_honoured_for_a_bounded_time(serve):
+def test_retry_info_is_honoured_for_a_bounded_time(serve, monkeypatch):
+    pauses = []
+
+    async def make_room(waiting, seconds):
+        pauses.append(seconds)
+        first.close()
+
+    monkeypatch.setattr("sandgate.transport.waiting.Blocking.sleep", make_room)
     server = serve(PROCESS + "[caps]\nsessions = 1")
     with Client(server.address, retry_seconds=0) as hasty, Client(server.address) as patient:
         first = hasty.create_session("process")
         with pytest.raises(errors.CapacityError) as caught:
             hasty.create_session("process")
-        threading.Timer(0.3, first.close).start()
-        started = time.monotonic()
+        assert pauses == []
         with patient.create_session("process", progress=False):
-            assert time.monotonic() - started >= caught.value.retry_after
+            assert min(pauses) >= caught.value.retry_after > 0

@@ -14,6 +14,7 @@ import mcp
 import psutil
 from mcp import types
 
+from tests.processes import has_ended
 from tests.services import eventually
 
 IS_FIRST = version("mcp").startswith("1.")
@@ -82,12 +83,6 @@ def web_shop():
             yield address
         finally:
             process.kill()
-
-
-def has_ended(pid):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 async def check_approval(model):

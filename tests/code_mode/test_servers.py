@@ -11,7 +11,8 @@ import pytest
 from mcp import types
 
 from tests.cli.command import refused, sandgate
-from tests.code_mode.gateway import LOCAL, check_a_task, connected, has_ended
+from tests.code_mode.gateway import LOCAL, check_a_task, connected
+from tests.processes import has_ended
 from tests.services import eventually
 
 pytestmark = pytest.mark.slow

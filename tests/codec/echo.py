@@ -14,5 +14,4 @@ else:
     encoded = encode(value)
     reply = {"json": encoded.json.decode(), "binary": b"".join(encoded.binary).hex(), "text": describe(value)}
     reply["modules"] = sorted(sys.modules)
-    reply["plain"] = encode(value, plain=True).json.decode()
     json.dump(reply, sys.stdout)

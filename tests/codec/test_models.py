@@ -14,12 +14,8 @@ import attrs
 import pydantic
 import pytest
 
-from executor_api.codec import DecodeError, decode, describe, encode
-
-
-def cross(value, fallback="stand_in"):
-    encoded = encode(value, fallback=fallback)
-    return decode(encoded.json, b"".join(encoded.binary))
+from executor_api.codec import DecodeError, decode, describe
+from tests.codec.samples import cross
 
 
 class Worded:
@@ -63,7 +59,7 @@ class Long:
 )
 @pytest.mark.parametrize("fallback", ["stand_in", "pickle_or_stand_in"])
 def test_str_is_the_originals(value, fallback):
-    got = cross(value, fallback)
+    got = cross(value, fallback=fallback)
     copies = got, cross(got), copy.deepcopy(got), pickle.loads(pickle.dumps(got))
     assert [(str(each), f"{each}") for each in copies] == [(str(value), str(value))] * 4
     assert describe(got, 50) == describe(value, 50)
@@ -78,7 +74,7 @@ def test_a_changed_record_drops_its_old_text():
 
 def test_a_failing_str_leaves_the_record():
     broken = type("Broken", (Data,), {"__str__": lambda self: 1 / 0})
-    assert str(cross(broken(), "refuse")) == "Broken(total=3)"
+    assert str(cross(broken())) == "Broken(total=3)"
 
 
 class Line(pydantic.BaseModel):

@@ -132,7 +132,9 @@ def test_model_dumps_and_keeps_its_secrets():
 
     page = Page(title="t", docs=[Doc("a")])
     assert cross(page).model_dump() == page.model_dump()
-    login = cross(Login(site="https://example.com/", password="hunter2"), fallback="stand_in")
+    sent = encode(Login(site="https://example.com/", password="hunter2"), fallback="stand_in")
+    assert b"hunter2" not in b"".join([sent.json, *sent.binary])
+    login = decode(sent.json, b"".join(sent.binary))
     assert login.site == "https://example.com/" and "hunter2" not in repr(login)
 
 

@@ -1,24 +1,11 @@
 """The ready-made smolagents tools."""
 
 import pytest
-from smolagents import CodeAgent, Model, ToolCallingAgent
-from smolagents.models import ChatMessage, ChatMessageToolCall, ChatMessageToolCallFunction, MessageRole
+from smolagents import CodeAgent, ToolCallingAgent
 
 from sandgate import SandboxExecutor, errors, workspace_tools
 from sandgate_conformance.scripted import ScriptedModel
-
-
-class CallingModel(Model):
-    def __init__(self, *calls):
-        super().__init__()
-        self.calls = list(calls)
-
-    def generate(self, messages, **options):
-        name, arguments = self.calls.pop(0)
-        call = ChatMessageToolCall(
-            ChatMessageToolCallFunction(arguments, name), str(len(self.calls)), "function"
-        )
-        return ChatMessage(MessageRole.ASSISTANT, "", [call])
+from tests.dropin.calling_model import CallingModel
 
 
 @pytest.fixture

@@ -7,21 +7,15 @@ import hashlib
 import os
 import pathlib
 
-import psutil
 import pytest
 
 from sandgate import AsyncSandbox, Client, Sandbox, Stop, errors
 from tests.client.relay import Relay
+from tests.processes import has_ended
 from tests.services import eventually
+from tests.steps import CRASH, crash
 
 SLEEPER = "echo $$; exec sleep 600"
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.fixture
@@ -64,13 +58,13 @@ def test_an_exception_from_the_listener_kills_the_command(box):
 
     with pytest.raises(KeyboardInterrupt) as caught:
         box.exec(SLEEPER, on_output=interrupt)
-    eventually(lambda: is_gone(caught.value.args[0]))
+    eventually(lambda: has_ended(caught.value.args[0]))
 
 
 def test_stop_kills_the_command_or_keeps_it_from_starting(box, tmp_path):
     stop = Stop()
     result = box.exec(SLEEPER, on_output=lambda _: stop.pull(), stop=stop)
-    assert (result.exit_code, result.timed_out, is_gone(result.stdout)) == (137, False, True)
+    assert (result.exit_code, result.timed_out, has_ended(result.stdout)) == (137, False, True)
     assert not box.exec(["touch", tmp_path / "ran"], stop=stop).started
     assert not (tmp_path / "ran").exists()
 
@@ -86,7 +80,7 @@ async def test_async_commands_overlap_and_cancelling_one_kills_it(box, server, t
         pid = await pids.get()
         task.cancel()
         await asyncio.wait([task])
-        await asyncio.to_thread(eventually, lambda: is_gone(pid))
+        await asyncio.to_thread(eventually, lambda: has_ended(pid))
 
         async with await attached.spawn("sleep 600") as process:
             assert await process.poll() is None
@@ -96,9 +90,9 @@ async def test_async_commands_overlap_and_cancelling_one_kills_it(box, server, t
 def test_kill_also_ends_what_an_ended_command_left_behind(box):
     process = box.spawn("sleep 600 & echo $!")
     assert process.wait() == 0
-    assert not is_gone(process.output().stdout)
+    assert not has_ended(process.output().stdout)
     process.kill()
-    eventually(lambda: is_gone(process.output().stdout))
+    eventually(lambda: has_ended(process.output().stdout))
 
 
 def test_a_commands_timeout_leaves_a_step_alone(box, tmp_path):
@@ -126,15 +120,14 @@ def test_a_lost_sandbox_takes_its_commands_along_and_both_caller_and_model_are_t
             box.exec(f"echo ran >> runs; kill -KILL {guest}; sleep 600", cwd=tmp_path)
         with pytest.raises(errors.CommandNotFoundError, match="may have run"):
             process.wait()
-        eventually(lambda: is_gone(daemon))
+        eventually(lambda: has_ended(daemon))
         assert box.exec("echo $OWN; cat runs", cwd=tmp_path).stdout == b"own\nran\n"
         assert "was replaced" in box.run("1").logs
 
 
 def test_a_command_does_not_run_in_silence_once_an_earlier_ones_files_are_gone(server, client):
     def lose(box, command):
-        with client.attach(box.session_id) as other:
-            assert other.run("import os; os._exit(1)").error.sandbox_replaced
+        crash(client, box.session_id)
         return box.exec(command)
 
     with Sandbox("process", server=server.address) as box:
@@ -199,7 +192,7 @@ def test_a_process_keeps_its_output_when_its_sandbox_goes(server):
     with Sandbox("process", server=server.address) as box:
         for lose, error, text in (
             (box.reset, errors.ClosedError, "closed or reset"),
-            (lambda: box.run("import os; os._exit(1)"), errors.CommandNotFoundError, "may have run"),
+            (lambda: box.run(CRASH), errors.CommandNotFoundError, "may have run"),
         ):
             process = box.spawn("echo last words; exec sleep 600")
             eventually(lambda process=process: process.output().stdout)

@@ -5,11 +5,11 @@ import json
 import pytest
 import smolagents
 from PIL import Image
-from smolagents import ChatMessage, ChatMessageStreamDelta, MessageRole, Model, Tool, tool
-from smolagents.models import ChatMessageToolCall, ChatMessageToolCallFunction
+from smolagents import ChatMessageStreamDelta, Tool, tool
 
 import sandgate
 from sandgate_conformance.scripted import ScriptedModel
+from tests.dropin.calling_model import CallingModel
 
 pytestmark = pytest.mark.slow
 
@@ -18,18 +18,6 @@ class Streaming(ScriptedModel):
     def generate_stream(self, messages, **options):
         for line in self.generate(messages).content.splitlines(keepends=True):
             yield ChatMessageStreamDelta(line)
-
-
-class Calling(Model):
-    """Stands in for a model that calls tools: it makes the given calls, in order."""
-
-    def __init__(self, *calls):
-        super().__init__()
-        self.calls = list(calls)
-
-    def generate(self, messages, **options):
-        function = ChatMessageToolCallFunction(**self.calls.pop(0))
-        return ChatMessage(MessageRole.ASSISTANT, "", [ChatMessageToolCall(function, "id", "function")])
 
 
 def guided_tour(make):
@@ -120,11 +108,8 @@ def multi_agent(make):
         visited.append(url)
         return "41"
 
-    calls = [
-        {"name": "visit", "arguments": {"url": "page"}},
-        {"name": "final_answer", "arguments": json.dumps({"answer": "41"})},
-    ]
-    reader = smolagents.ToolCallingAgent([visit], Calling(*calls), name="reader", description="Reads pages.")
+    calls = CallingModel(("visit", {"url": "page"}), ("final_answer", json.dumps({"answer": "41"})))
+    reader = smolagents.ToolCallingAgent([visit], calls, name="reader", description="Reads pages.")
     model = ScriptedModel("final_answer(int(reader(task='Read it.').split()[-1]) + 1)")
     with make([], model, managed_agents=[reader], additional_authorized_imports=["time"]) as agent:
         return agent.run("Add one."), visited

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from sandgate import Sandbox
+from sandgate import Client, Sandbox
 from tests.services import ServerProcess
 
 PROCESS = '[profiles.process]\nbackend = "process"\n'
@@ -14,6 +14,12 @@ PROCESS = '[profiles.process]\nbackend = "process"\n'
 def server(tmp_path_factory):
     with ServerProcess(tmp_path_factory.mktemp("files-server"), PROCESS) as process:
         yield process
+
+
+@pytest.fixture
+def client(server):
+    with Client(server.address) as made:
+        yield made
 
 
 @pytest.fixture

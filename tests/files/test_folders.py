@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from executor_api.v1 import files_pb2 as pb
-from sandgate import Client, Sandbox, errors
+from sandgate import Sandbox, errors
 from sandgate.sandbox.files import download
 from sandgate.sandbox.files.host import Tree
 from sandgate.sandbox.files.ignoring import Ignored
@@ -266,13 +266,13 @@ def test_gitignore_keeps_what_git_tracks(box, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_session_writes_and_reads_a_folder(box, server):
+def test_a_session_writes_and_reads_a_folder(box, client):
     data = os.urandom(2 << 20)
     entries = [
         pb.FolderEntry(path=b"d/big", kind=pb.FILE_KIND_FILE, data=data, executable=True, origin="mine"),
         pb.FolderEntry(path=b"link", kind=pb.FILE_KIND_LINK, target=b"d"),
     ]
-    with Client(server.address) as client, client.attach(box.session_id) as session:
+    with client.attach(box.session_id) as session:
         session.write_folder("top", entries)
         found = {entry.path: entry for entry in session.read_folder("top")}
         big = found[b"d/big"]

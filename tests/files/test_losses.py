@@ -8,12 +8,13 @@ import subprocess
 
 import pytest
 
-from sandgate import AsyncSandbox, Client, errors
+from sandgate import AsyncSandbox, errors
 from sandgate.sandbox.contents import Contents
 from sandgate.sandbox.files import remote
 from sandgate.sandbox.files.outputs import Withheld
 from sandgate.transport.waiting import finish
-from tests.files.trees import CRASH, edit, read, workspace, write
+from tests.files.trees import edit, read, workspace, write
+from tests.steps import CRASH, crash
 
 
 def test_delivered_changes_are_put_back_and_the_others_named(start, tmp_path, caplog):
@@ -104,7 +105,7 @@ def test_files_and_folders_can_swap_places_on_either_side(start, tmp_path):
     assert read(workspace(box) / "r") == read(given) | {f"{aside}/c": "1"}
 
 
-def test_attaching_sends_only_what_changed_on_the_host(start, server, tmp_path):
+def test_attaching_sends_only_what_changed_on_the_host(start, client, tmp_path):
     given = write(tmp_path / "r", dict.fromkeys(["edited", "removed", "newer", "dropped", "same"], "0"))
     first = start(files=[given])
     edit(first, {"r/edited": "sandbox", "r/removed": None})
@@ -116,8 +117,7 @@ def test_attaching_sends_only_what_changed_on_the_host(start, server, tmp_path):
     assert read(workspace(box) / "r") == {"edited": "sandbox", "newer": "host", "same": "0", "added": "host"}
     assert read(tmp_path / "out") == {"r/edited": "sandbox"}
     assert box.download("r", given, delete=True).deleted == ["removed"]
-    with Client(server.address) as client:
-        client.delete_session(session_id)
+    client.delete_session(session_id)
 
 
 def test_a_download_into_files_does_not_come_back_over_later_edits(start, tmp_path):
@@ -136,7 +136,7 @@ def test_a_download_into_files_does_not_come_back_over_later_edits(start, tmp_pa
     assert box.run("").logs == "" and read(root)["r/a"] == "3"
 
 
-def test_uploads_and_downloads_are_put_back_or_named(start, server, tmp_path):
+def test_uploads_and_downloads_are_put_back_or_named(start, client, tmp_path):
     source = write(tmp_path / "p", dict.fromkeys(["same", "edited", "newer", "deleted"], "0"))
     box = start()
     box.upload(source)
@@ -145,8 +145,7 @@ def test_uploads_and_downloads_are_put_back_or_named(start, server, tmp_path):
     box.download("p", source, delete=True)
     write(source, {"newer": "host"})
     os.unlink(outside)
-    with Client(server.address) as client, client.attach(box.session_id) as other:
-        other.run(CRASH)
+    crash(client, box.session_id)
     with pytest.raises(errors.SandboxReplacedError, match="Nothing was downloaded"):
         box.download("p", source, delete=True)
     assert not any(vars(box.download("p", source, delete=True)).values())
@@ -167,7 +166,7 @@ def test_what_cannot_be_put_back_does_not_spoil_the_new_sandbox(start, tmp_path)
 
 @pytest.mark.parametrize(("losses", "kept"), [(1, {"report": "1"}), (2, {})])
 def test_copies_are_given_up_only_if_two_sandboxes_end_while_they_are_put_back(
-    start, server, tmp_path, monkeypatch, losses, kept
+    start, client, tmp_path, monkeypatch, losses, kept
 ):
     box, put, left = start(output_dir=tmp_path), remote.put, list(range(losses))
     edit(box, {"report": "1"})
@@ -176,8 +175,7 @@ def test_copies_are_given_up_only_if_two_sandboxes_end_while_they_are_put_back(
     def put_in_a_dying_sandbox(*arguments, **options):
         if left:
             left.pop()
-            with Client(server.address) as client, client.attach(box.session_id) as other:
-                other.run(CRASH)
+            crash(client, box.session_id)
         return put(*arguments, **options)
 
     monkeypatch.setattr(remote, "put", put_in_a_dying_sandbox)
@@ -186,12 +184,11 @@ def test_copies_are_given_up_only_if_two_sandboxes_end_while_they_are_put_back(
 
 
 @pytest.mark.parametrize("call", [lambda box: box.run("1"), lambda box: box.exec("true")])
-def test_a_call_that_loses_each_sandbox_says_to_call_again(start, server, monkeypatch, call):
+def test_a_call_that_loses_each_sandbox_says_to_call_again(start, client, monkeypatch, call):
     box, restore = start(tools={"one": lambda: 1}), Contents.restore
 
     def fill_a_dying_sandbox(*arguments, **options):
-        with Client(server.address) as client, client.attach(box.session_id) as other:
-            other.run(CRASH)
+        crash(client, box.session_id)
         return restore(*arguments, **options)
 
     box.run(CRASH)

@@ -5,7 +5,8 @@ import pytest
 from executor_api.v1.service_pb2_grpc import ExecutorServiceStub
 from sandgate import errors
 from sandgate.cli.mcp.tools import SandboxTools
-from tests.files.trees import CRASH, read, write
+from tests.files.trees import read, write
+from tests.steps import CRASH
 
 FORGET_REQUESTS = """
 import sys

@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-CRASH = "import os; os._exit(1)"
-
 
 def write(folder, files):
     for name, text in files.items():

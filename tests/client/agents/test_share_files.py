@@ -1,6 +1,5 @@
 """With share_files, a manager and its managed agents see each other's files."""
 
-import contextlib
 import threading
 
 import pytest
@@ -8,34 +7,18 @@ import smolagents
 
 from sandgate import CodeAgent, SandboxExecutor
 from sandgate_conformance.scripted import ScriptedModel
+from tests.client.agents.members import member
 
 pytestmark = pytest.mark.filterwarnings("ignore:Function .* has decorators")
 
 LIST = "import os\nfinal_answer(' '.join(sorted(os.listdir())))"
 
 
-def member(name, *snippets, kind=smolagents.CodeAgent, tools=(), **options):
-    model = ScriptedModel(*snippets)
-    return kind(list(tools), model, name=name, description="Helps.", verbosity_level=-1, **options)
-
-
-@pytest.fixture
-def manager(server):
-    with contextlib.ExitStack() as stack:
-
-        def make(*members, **options):
-            executor = stack.enter_context(SandboxExecutor("process", server=server.address, **options))
-            executor.send_tools({each.name: each for each in members})
-            return executor
-
-        yield make
-
-
 @pytest.mark.parametrize("shared", [True, False])
 def test_files_cross_both_ways_and_at_any_depth_only_if_asked(manager, shared, tmp_path):
-    inner = member("inner", "open('inner', 'w').close()\n" + LIST)
+    inner = member("open('inner', 'w').close()\n" + LIST, name="inner")
     code = "import os\nopen('middle', 'w').close()\nif os.path.exists('old'): os.remove('old')\n"
-    middle = member("middle", code + "final_answer(inner(task='go'))", managed_agents=[inner])
+    middle = member(code + "final_answer(inner(task='go'))", name="middle", managed_agents=[inner])
     executor = manager(middle, share_files=shared, output_dir=tmp_path)
     executor("open('old', 'w').close()")
     said, here = executor(
@@ -56,7 +39,7 @@ def test_agents_that_work_at_once_all_hand_back_their_files(manager):
         return together.wait()
 
     members = [
-        member(name, f"meet()\nopen('{name}', 'w').write('{name}')", "meet()", LIST, tools=[meet])
+        member(f"meet()\nopen('{name}', 'w').write('{name}')", "meet()", LIST, name=name, tools=[meet])
         for name in "ab"
     ]
     executor = manager(*members, share_files=True, tool_concurrency=2)
@@ -75,7 +58,7 @@ def test_an_agent_with_its_own_sandbox_shares_and_a_tools_private_sandbox_does_n
             return str(private("import os\nos.listdir()").output)
 
         code = "final_answer(open('top').read() + peek())"
-        own = member("own", code, kind=CodeAgent, tools=[peek], **options)
+        own = member(code, name="own", kind=CodeAgent, tools=[peek], **options)
         model = ScriptedModel("open('top', 'w').write('seen')\nfinal_answer(own(task='go'))")
         with CodeAgent(
             [], model, managed_agents=[own], share_files=True, verbosity_level=-1, **options

@@ -1,45 +1,17 @@
 """A managed agent that has, or had, more than one manager."""
 
 import concurrent.futures
-import contextlib
 import threading
 
 import pytest
-from smolagents import CodeAgent, PythonInterpreterTool, ToolCallingAgent, tool
+from smolagents import PythonInterpreterTool, ToolCallingAgent
 
 from sandgate import SandboxExecutor, StepFailedError
-from sandgate_conformance.scripted import ScriptedModel
+from tests.client.agents.members import host_tool, member
 
 pytestmark = pytest.mark.slow
 
 NETWORK = "final_answer(rule())"
-
-
-@pytest.fixture
-def manager(server):
-    with contextlib.ExitStack() as stack:
-
-        def make(helper, **options):
-            executor = stack.enter_context(SandboxExecutor("process", server=server.address, **options))
-            executor.send_tools({"helper": helper})
-            return executor
-
-        yield make
-
-
-def member(*snippets, name="helper", kind=CodeAgent, tools=(), **options):
-    model = ScriptedModel(*snippets)
-    return kind(list(tools), model, name=name, description="Helps.", verbosity_level=-1, **options)
-
-
-def host_tool(name, function):
-    @tool
-    def made() -> str:
-        """Runs on the host."""
-        return function()
-
-    made.name = name
-    return made
 
 
 def network_of(executor):
@@ -51,7 +23,7 @@ def test_it_works_under_the_rules_of_the_manager_that_calls_it(manager, deep):
     rule = host_tool(
         "rule", lambda: f"{network_of(agent.python_executor)} {agent.python_executor.session_id}"
     )
-    helper = agent = member(*[NETWORK] * 3, name="inner", tools=[rule])
+    helper = agent = member(*[NETWORK] * 3, name="inner" if deep else "helper", tools=[rule])
     if deep:
         helper = member(*["final_answer(inner(task='go'))"] * 3, managed_agents=[agent])
     online, offline = manager(helper, network=True), manager(helper)

@@ -143,7 +143,7 @@ def ctrl_c():
     survives(pressed_during, 0.1, lambda: executor.send_variables({"v": os.urandom(8) + bytes(30_000_000)}))
     survives(pressed_during, 0.1, executor.write_file, "f", bytes(30_000_000))
     executor.on_output = len
-    for n in range(int(os.environ.get("PRESSES", "20"))):
+    for n in range(20):
         survives(executor, "press(0.01)\nwhile True: print('flood', flush=True)")
         survives(pressed_during, 0.005 + n % 20 / 5000, executor, "x")
     ready()

@@ -11,8 +11,7 @@ import pytest
 
 from sandgate import AsyncSandbox, Sandbox, SandboxExecutor, Stop, ToolSource, errors
 from tests.services import eventually
-
-CRASH = "import os; os._exit(1)"
+from tests.steps import CRASH, crash
 
 
 class Awaited:
@@ -44,11 +43,6 @@ async def start(request, server):
             return Awaited(stack.enter_context(Sandbox("process", server=server.address, **options)))
 
         yield make
-
-
-def crash_from_outside(client, box):
-    with client.attach(box.session_id) as other:
-        assert other.run(CRASH).error.sandbox_replaced
 
 
 def session_ids(client):
@@ -90,17 +84,17 @@ async def test_a_loss_between_steps_is_told_once(start, client):
     calls = []
     box = await start(tools={"pay": lambda: calls.append(1)})
     await box.run("x = 1")
-    crash_from_outside(client, box)
+    crash(client, box.session_id)
     refused = await box.run("pay()", variables={"y": 2})
     assert refused.error.message.startswith("This code did not run") and calls == []
     assert (await box.run("y")).logs == ""
 
-    crash_from_outside(client, box)
+    crash(client, box.session_id)
     assert await box.get_variable("y") == 2
     told = await box.run("y")
     assert told.value == 2 and told.logs.startswith("[The sandbox was replaced")
 
-    crash_from_outside(client, box)
+    crash(client, box.session_id)
     assert await box.list_files() == []
     assert "are gone" in await box.take_notice() and await box.take_notice() is None
     assert (await box.run("y")).logs == ""
@@ -108,7 +102,7 @@ async def test_a_loss_between_steps_is_told_once(start, client):
 
 async def test_the_loss_of_a_sandbox_that_held_no_work_is_no_news(start, client):
     box = await start(tools={"one": lambda: 1})
-    crash_from_outside(client, box)
+    crash(client, box.session_id)
     result = await box.run("one()")
     assert (result.value, result.logs) == (1, "")
 

@@ -13,6 +13,7 @@ import time
 import pytest
 
 from sandgate import Sandbox, SandboxExecutor, Stop, errors
+from tests.steps import crash
 
 COUNT = "import builtins; builtins.runs = getattr(builtins, 'runs', 0) + 1; print('go', flush=True)"
 
@@ -21,8 +22,7 @@ COUNT = "import builtins; builtins.runs = getattr(builtins, 'runs', 0) + 1; prin
 def replaced(client):
     """Another session, whose next call finds that its sandbox was replaced."""
     with client.create_session("process") as made:
-        with client.attach(made.id) as other:
-            other.run("import os; os._exit(1)")
+        crash(client, made.id)
         yield made
 
 
@@ -48,10 +48,10 @@ def test_a_step_that_lost_its_own_sandbox_too_does_not_run_again(server):
     def fail(text):
         raise errors.SandboxReplacedError("someone else's")
 
-    crash = "try:\n    pay(); print('go')\n    while True: pass\nfinally:\n    import os; os._exit(1)"
+    code = "try:\n    pay(); print('go')\n    while True: pass\nfinally:\n    import os; os._exit(1)"
     with Sandbox("process", server=server.address, tools={"pay": lambda: calls.append(1)}) as box:
         with pytest.raises(errors.SandboxReplacedError, match="someone"):
-            box.run(crash, on_output=fail)
+            box.run(code, on_output=fail)
         assert calls == [1] and "are gone" in box.run("1").logs
 
 

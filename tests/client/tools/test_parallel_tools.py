@@ -12,7 +12,7 @@ import pytest
 
 from sandgate import AsyncSandbox, Client, Sandbox, SandboxExecutor, errors
 from sandgate_conformance.tools.test_tools import Lazy
-from tests.client.agents.test_shared_agents import host_tool, member
+from tests.client.agents.members import host_tool, member
 from tests.client.relay import Relay
 from tests.client.tools.test_callbacks import Echo
 from tests.services import eventually
