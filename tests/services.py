@@ -1,7 +1,9 @@
 """Server processes for tests, and what to do when a service that a test needs is not there."""
 
 import os
+import signal
 import socket
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -26,3 +28,19 @@ def free_port():
 def restart(server, how):
     server.stop(how)
     server.start()
+
+
+def reload(server, config=None, logged="was reloaded"):
+    """Have the server read its configuration again, and wait for a new line that has `logged`."""
+    before = server.log.count(logged)
+    if config is not None:
+        server.config.write_text(config)
+    server.process.send_signal(signal.SIGHUP)
+    eventually(lambda: server.log.count(logged) > before)
+
+
+def scrape(address):
+    """A server's metrics, past any proxy that the environment names."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://{address}/metrics", timeout=60) as response:
+        return response.read().decode()

@@ -12,6 +12,8 @@ import pytest
 from tests.guest.peer import Peer
 from tests.services import missing
 
+OLDEST, NEW = "3.9", f"3.{max(13, sys.version_info.minor)}"
+
 
 @functools.cache
 def find_python(version):
@@ -19,14 +21,15 @@ def find_python(version):
     for candidate in filter(None, [*from_pyenv, shutil.which(f"python{version}")]):
         if subprocess.run([candidate, "-c", ""], capture_output=True).returncode == 0:
             return str(candidate)
-    return None
+    if version == OLDEST:
+        missing(f"python{OLDEST}", "put it on PATH, or install it with pyenv")
+    return sys.executable
 
 
-@pytest.fixture(scope="module", params=["3.9", f"3.{max(13, sys.version_info.minor)}"])
+@pytest.fixture(scope="module", params=[OLDEST, NEW])
 def python(request):
     """The oldest Python and a new one, or else this one. The conformance suite runs those between."""
-    found = find_python(request.param) or (request.param != "3.9" and sys.executable)
-    return found or missing("python3.9", "put it on PATH, or install it with pyenv")
+    return find_python(request.param)
 
 
 @pytest.fixture(scope="module")
@@ -64,15 +67,13 @@ def fresh(start):
 @pytest.fixture(scope="module")
 def guest(python, folders):
     """One guest for all of a module's tests that do it no harm."""
-    peer = Peer(next(folders), python)
-    yield peer
-    peer.close()
+    with Peer(next(folders), python) as peer:
+        yield peer
 
 
 @pytest.fixture(scope="module")
 def inline(python, folders):
     """A guest with Pyodide's driver, which has no threads and no processes."""
     program = str(Path(__file__).with_name("inline_guest.py"))
-    peer = Peer(next(folders), python, command=lambda boot: [boot[0], program, boot[3], boot[4]])
-    yield peer
-    peer.close()
+    with Peer(next(folders), python, command=lambda boot: [boot[0], program, boot[3], boot[4]]) as peer:
+        yield peer

@@ -17,6 +17,14 @@ PATIENCE = 60
 DIES_WITH_PARENT = ["setpriv", "--pdeathsig", "KILL"]
 
 
+def is_running(pid):
+    try:
+        with open(f"/proc/{pid}/stat") as stat:
+            return stat.read().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 class Refused(Exception):
     def __init__(self, error):
         super().__init__(error["message"])
@@ -75,6 +83,12 @@ class Peer:
             self.connect()
         self.hello = self.open()
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.close()
+
     def close(self):
         self.process.stdin.close()
         if self.socket_path:
@@ -94,6 +108,14 @@ class Peer:
         self.connections.append(socket.socket(socket.AF_UNIX))
         self.connections[-1].connect(self.socket_path)
         self._in = self._out = self.connections[-1].fileno()
+
+    def reconnect(self):
+        if self.socket_path:
+            self.connect()
+        else:
+            self.use_stdio()
+        self.write(framing.filler())
+        return self.open()
 
     def open(self, **fields):
         nonce = os.urandom(8).hex()
@@ -205,6 +227,13 @@ class Peer:
 
     def error(self, code):
         return self.run(code)["failure"]["message"]
+
+    def is_interrupted(self, code):
+        """Interrupt the code once it has printed, and say whether that ended it."""
+        request = self.start(code)
+        self.read_until(lambda: self.output)
+        self.notify("interrupt", request=request)
+        return self.finish(request)["failure"]["kind"] == "interrupted"
 
     def set(self, name, value):
         description, payload = self.encode(value)

@@ -26,22 +26,13 @@ def peer(request, start, servers_socket):
     return start(text=request.param == "text", listen=request.param == "socket", dial=dial)
 
 
-def reconnect(peer):
-    if peer.socket_path:
-        peer.connect()
-    else:
-        peer.use_stdio()
-    peer.write(framing.filler())
-    return peer.open()
-
-
 def test_reconnects_after_half_a_frame(peer):
     peer.declare(twice=lambda x: x * 2)
     peer.set("blob", b"\n" * 2_000_000)
     frame = framing.pack({"op": "run", "id": 999, "step": 999, "options": {}}, b"blob = None")
     for cut in (2, 6, 10, 20, len(frame) - 8, len(frame) - 2):
         peer.write(frame[:cut])
-        assert reconnect(peer)["tools"] == ["twice"]
+        assert peer.reconnect()["tools"] == ["twice"]
     assert peer.value("twice(blob)") == b"\n" * 4_000_000
 
 
@@ -51,7 +42,7 @@ def test_open_tool_call_is_sent_again_after_the_rejoin(peer):
     peer.read_until(lambda: peer.requests)
     first = peer.requests.pop()
     for _ in range(2):
-        hello = reconnect(peer)
+        hello = peer.reconnect()
         assert (hello["step"], hello["running"]) == (peer.step, True)
     with pytest.raises(Refused):
         peer.ask("fetch", slot=0, offset=0)
@@ -70,7 +61,7 @@ def test_output_and_new_calls_wait_for_the_rejoin(peer):
         "print('meanwhile')\nos.remove('go')\ntwice(2)"
     )
     peer.read_until(lambda: peer.output)
-    reconnect(peer)
+    peer.reconnect()
     (peer.workspace / "go").touch()
     eventually(lambda: not (peer.workspace / "go").exists())
     with pytest.raises(Refused):
@@ -85,7 +76,7 @@ def test_output_and_new_calls_wait_for_the_rejoin(peer):
 def test_finished_step_is_rejoined_and_not_run_again(peer):
     peer.run("runs = 0")
     peer.reply_to(peer.start("runs += 1\nfinal_answer(bytes(2_000_000))"))
-    assert reconnect(peer)["running"] is False
+    assert peer.reconnect()["running"] is False
     result = peer.finish(peer.send("rejoin", step=peer.step))
     assert result["final"] and result["value"] == bytes(2_000_000) and peer.get("runs") == 1
 
@@ -93,7 +84,7 @@ def test_finished_step_is_rejoined_and_not_run_again(peer):
 def test_a_rejoin_gets_the_terms_and_the_log(peer):
     peer.step, terms = 7, {"log_chars": 4, "more": 1}
     peer.reply_to(peer.send("run", b"print('abcdef')", step=7, terms=terms))
-    assert reconnect(peer)["terms"] == terms
+    assert peer.reconnect()["terms"] == terms
     peer.finish(peer.send("rejoin", step=7))
     assert peer.log == [(0, "ab"), (3, "f\n")]
 
@@ -101,7 +92,7 @@ def test_a_rejoin_gets_the_terms_and_the_log(peer):
 def test_rejoined_step_can_be_interrupted(peer):
     peer.start("print(1)\nwhile True: pass")
     peer.read_until(lambda: peer.output)
-    reconnect(peer)
+    peer.reconnect()
     request = peer.send("rejoin", step=peer.step)
     peer.notify("interrupt", request=request)
     assert peer.finish(request)["failure"]["kind"] == "interrupted"
@@ -111,7 +102,7 @@ def test_new_connection_frees_a_guest_that_nobody_reads(start):
     peer = start(listen=True)
     peer.start("for _ in range(200): print('x' * 100_000)\n'done'")
     peer.read_until(lambda: peer.output)
-    reconnect(peer)
+    peer.reconnect()
     assert peer.finish(peer.send("rejoin", step=peer.step))["value"] == "done"
 
 
@@ -130,13 +121,13 @@ def test_a_guest_whose_socket_ends_says_so_on_stdout(start, servers_socket):
     peer.connections[0].close()
     assert os.read(peer.process.stdout.fileno(), 1)
     (peer.workspace / "go").touch()
-    reconnect(peer)
+    peer.reconnect()
     assert peer.finish(peer.send("rejoin", step=peer.step))["value"] == "done"
 
 
 def test_new_connection_drops_a_half_written_file(peer):
     peer.ask("write_file", b"half", path="f", offset=0, last=False)
-    reconnect(peer)
+    peer.reconnect()
     assert not list(peer.workspace.iterdir())
 
 
@@ -171,11 +162,8 @@ def test_bytecode_is_used_only_where_it_can_run(start, folders):
     sources = guest_source.modules() | dict.fromkeys(compiled, "raise SystemExit")
     spoilt = "\0".join(part for module in sources.items() for part in module)
     needs_bytecode = base64.b64encode(zlib.compress(spoilt.encode())) + b" " + bytecode
-    peer = Peer(next(folders), bundle=needs_bytecode)
-    try:
+    with Peer(next(folders), bundle=needs_bytecode) as peer:
         assert peer.value("6 * 7") == 42
-    finally:
-        peer.close()
 
 
 def test_as_process_1_it_reaps_orphans_and_leaves_exit_statuses(start):

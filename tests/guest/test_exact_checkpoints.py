@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.guest.peer import Refused
+from tests.guest.peer import Refused, is_running
 from tests.guest.test_files_and_wheels import install
 from tests.services import eventually
 
@@ -21,14 +21,6 @@ def checkpoint(peer):
 
 def restore(peer, name):
     return peer.ask("restore", name=name)[0]
-
-
-def is_running(pid):
-    try:
-        with open(f"/proc/{pid}/stat") as stat:
-            return stat.read().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 @pytest.fixture

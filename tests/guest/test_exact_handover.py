@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from executor_api import framing
-from tests.guest.peer import PATIENCE, Peer, Refused
-from tests.guest.test_connections import reconnect
-from tests.guest.test_exact_checkpoints import checkpoint, is_running, restore
+from tests.guest.peer import PATIENCE, Peer, Refused, is_running
+from tests.guest.test_exact_checkpoints import checkpoint, restore
 from tests.services import eventually
 
 pytestmark = pytest.mark.slow
@@ -74,7 +73,7 @@ def test_the_connection_goes_on_from_any_byte(start, servers_socket, kind):
         peer.reply_to(-3)
         ids.append(call_id())
         restore(peer, name)
-        hello = reconnect(peer)
+        hello = peer.reconnect()
         assert (hello["step"], hello["running"], hello["tools"]) == (peer.step, False, ["ask"])
         assert peer.finish(peer.send("rejoin", step=peer.step))["value"] == 1
     assert ids == sorted(set(ids))
@@ -171,8 +170,7 @@ def test_commands_go_on_and_none_runs_twice(fresh):
 def test_a_connection_through_the_proxy_goes_on(folders, monkeypatch):
     first_open = Peer.open
     monkeypatch.setattr(Peer, "open", lambda self: first_open(self, tunnel=True, network=True))
-    peer = Peer(next(folders))
-    try:
+    with Peer(next(folders)) as peer:
         proxy = "127.0.0.1", int(peer.value("import os\nos.environ['http_proxy'].split(':')[2]"))
         name = checkpoint(peer)
         with (
@@ -190,5 +188,3 @@ def test_a_connection_through_the_proxy_goes_on(folders, monkeypatch):
                     assert far.recv(1) == b"x"
                 far.close()
                 assert client.recv(1) == b""
-    finally:
-        peer.close()

@@ -105,14 +105,14 @@ def test_a_folder_gives_its_changes_again_if_the_reply_was_lost(fresh):
     assert changes("forgotten")[1:] == (False, {"b": "file", "l": "link"})
 
 
-def install(guest, version, files, kind="wheel"):
+def install(guest, version, files):
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         archive.writestr(f"my_demo-{version}.dist-info/METADATA", f"Name: my-demo\nVersion: {version}\n")
         for name, text in files.items():
             archive.writestr(name, text)
     slot = guest.stage(data.getvalue())
-    guest.ask("install", name="My.Demo", version=version, filename="demo.whl", kind=kind, slot=slot)
+    guest.ask("install", name="My.Demo", version=version, filename="demo.whl", kind="wheel", slot=slot)
     return guest.ask("installed")[0]["installed"]
 
 

@@ -1,8 +1,6 @@
 """Steps, values and tools, on each version of Python that is at hand."""
 
 import os
-import re
-import signal
 
 import pytest
 from smolagents import LocalPythonExecutor
@@ -10,7 +8,7 @@ from smolagents import LocalPythonExecutor
 from executor_api import framing
 from executor_api.codec import StandIn
 from sandgate_conformance.cases import ANSWERS, SABOTAGE, VALUES, VALUES_AS_LOCAL
-from tests.guest.peer import Refused
+from tests.guest.peer import Refused, is_running
 from tests.services import eventually
 
 
@@ -40,14 +38,7 @@ def test_sabotage(fresh, code):
     assert "failure" not in fresh.run(code)
     assert (fresh.value("print('ok')\n{1: twice(b'a'), 2: {3}}"), fresh.logs) == ({1: b"aa", 2: {3}}, "ok\n")
     assert "Did you mean 'twice'" in fresh.error("twicee(1)")
-    assert interrupted(fresh, "print(1)\nwhile True: pass")
-
-
-def interrupted(guest, code):
-    request = guest.start(code)
-    guest.read_until(lambda: guest.output)
-    guest.notify("interrupt", request=request)
-    return guest.finish(request)["failure"]["kind"] == "interrupted"
+    assert fresh.is_interrupted("print(1)\nwhile True: pass")
 
 
 def test_start_imports_little(fresh):
@@ -194,139 +185,6 @@ def test_sandbox_tool_that_cannot_load_leaves_the_old_tools(guest):
     assert guest.value("old(1)") == 1
 
 
-def test_idle_and_late_interrupts_are_ignored(fresh):
-    request = fresh.start("1")
-    fresh.finish(request)
-    fresh.process.send_signal(signal.SIGINT)
-    fresh.ask("installed")
-    request, late = fresh.start("import time\ntime.sleep(0.2)\n2"), request
-    fresh.notify("interrupt", request=late)
-    assert fresh.finish(request)["value"] == 2
-
-
-def test_notice_and_signal_together_interrupt_once(fresh):
-    request = fresh.start(
-        "import time\ntry:\n    print(1)\n    time.sleep(50)\n"
-        "finally:\n    print(2)\n    time.sleep(0.3)\n    print(3)"
-    )
-    fresh.read_until(lambda: fresh.output)
-    fresh.process.send_signal(signal.SIGINT)
-    fresh.read_until(lambda: "2" in fresh.logs)
-    fresh.notify("interrupt", request=request)
-    fresh.process.send_signal(signal.SIGINT)
-    assert fresh.finish(request)["failure"]["kind"] == "interrupted" and "3" in fresh.logs
-
-
-def test_interrupt_that_arrives_with_its_request(guest):
-    run = framing.pack({"op": "run", "id": 10**6, "step": 10**6, "options": {}}, b"while True: pass")
-    guest.write(run + framing.pack({"op": "interrupt", "request": 10**6}))
-    assert guest.finish(10**6)["failure"]["kind"] == "interrupted"
-
-
-def test_interrupt_reaches_code_that_ignores_sigint(fresh):
-    assert interrupted(fresh, "import signal\nsignal.signal(2, signal.SIG_IGN)\nprint(1)\ntime.sleep(50)")
-
-
-def test_interrupt_reaches_a_repr_that_never_returns(fresh):
-    assert interrupted(
-        fresh, "class C:\n    def __repr__(self):\n        print(1)\n        while 1: pass\nC()"
-    )
-
-
-def test_interrupts_and_alarms_never_tear_a_frame(fresh):
-    fresh.declare(echo=lambda x: x)
-    for size in (1, 300, 70_000, 900_000) * 5:
-        assert interrupted(fresh, f"while True:\n    print('é' * {size})\n    echo(bytes({size}))")
-    code = (
-        "import signal\ndef ring(*_): raise TimeoutError\nsignal.signal(signal.SIGALRM, ring)\n"
-        "for n in range(100):\n    try:\n        signal.setitimer(0, 0.0001 * (n + 1))\n"
-        "        while True: print('x' * 5000)\n    except TimeoutError: pass\nsignal.alarm(1)\necho(7)"
-    )
-    assert fresh.value(code) == 7
-
-
-# Runs `work` again and again. Each run calls `strike` at a new bytecode of the guest's output path.
-AT_EACH_BYTECODE = """
-import signal, sys
-
-PARTS = (".output", ".link", ".interrupts", ".threaded", ".transports")
-
-def at_each_bytecode(work, strike):
-    def trace(frame, event, _):
-        if not frame.f_globals["__name__"].endswith(PARTS):
-            return None
-        frame.f_trace_opcodes = True
-        if event == "opcode" and len(struck) < runs and (frame.f_code, frame.f_lasti) not in struck:
-            struck.add((frame.f_code, frame.f_lasti))
-            strike()
-        return trace
-
-    struck, runs, caught = set(), 0, 0
-    sys._getframe().f_trace_opcodes = True  # Python 3.12 must know before the tracing begins.
-    while len(struck) == runs:
-        runs += 1
-        print(f"<{runs}", end=">")
-        try:
-            sys.settrace(trace)
-            work()
-        except TimeoutError:
-            caught += 1
-        sys.settrace(None)
-    return len(struck), caught
-
-def throw(*_):
-    raise TimeoutError
-
-signal.signal(signal.SIGUSR1, throw)
-"""
-
-
-@pytest.fixture
-def traced(fresh):
-    fresh.declare(echo=lambda x: x)
-    fresh.value(AT_EACH_BYTECODE)
-    return fresh
-
-
-def test_a_handler_that_raises_at_any_bytecode_loses_no_output(traced):
-    strikes, caught = traced.value(
-        "at_each_bytecode(lambda: (print('x'), echo(1)), lambda: signal.raise_signal(signal.SIGUSR1))"
-    )
-    assert strikes > 300 and caught > strikes // 2
-    assert re.findall(r"<(\d+)>", traced.logs) == [str(run) for run in range(1, strikes + 2)]
-
-
-def test_an_exception_at_any_bytecode_of_a_print_leaves_the_step_stoppable(traced):
-    request = traced.start(
-        "strikes, _ = at_each_bytecode(lambda: print('x' * 70_000), throw)\n"
-        "echo(print('end'))\nwhile True: pass"
-    )
-    traced.read_until(lambda: traced.output and traced.output[-1][1].endswith("end\n"))
-    traced.notify("interrupt", request=request)
-    assert traced.finish(request)["failure"]["kind"] == "interrupted" and traced.value("strikes") > 300
-
-
-def test_a_print_from_within_any_bytecode_tears_no_frame(traced):
-    strikes, _ = traced.value("at_each_bytecode(lambda: echo(1), lambda: print('y' * 70_000))")
-    printed = traced.logs.count("y")
-    assert strikes > 300 and printed == 70_000 * strikes
-
-
-def test_a_handler_that_the_code_left_neither_repeats_nor_loses_a_step(fresh):
-    fresh.value(
-        "import os, signal, subprocess, sys\nruns = 0\n"
-        "def throw(_, frame):\n"
-        "    while frame and frame.f_code.co_name != 'allow': frame = frame.f_back\n"
-        "    if not frame: raise TimeoutError\n"
-        "signal.signal(signal.SIGUSR1, throw)\nassert signal.getsignal(signal.SIGUSR1) is throw"
-    )
-    for count in range(1, 300):
-        request = fresh.start("runs += 1")
-        for _ in range(count % 50):
-            fresh.process.send_signal(signal.SIGUSR1)
-        assert fresh.finish(request)["value"] == count
-
-
 def test_flood_is_batched_and_whole(guest):
     guest.run("for n in range(50_000): print(n)")
     assert guest.logs == "".join(f"{n}\n" for n in range(50_000)) and len(guest.output) < 10_000
@@ -371,14 +229,6 @@ def test_end_of_input_ends_a_busy_guest_and_its_children(fresh):
     fresh.process.stdin.close()
     assert fresh.process.wait(60) == 0
     eventually(lambda: not is_running(child))
-
-
-def is_running(pid):
-    try:
-        with open(f"/proc/{pid}/stat") as file:
-            return file.read().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 def test_code_too_deep_to_rewrite_still_runs(guest):

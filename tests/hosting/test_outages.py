@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from executor_api.v1 import step_pb2
 from sandgate import Client, errors
@@ -21,11 +20,6 @@ from tests.services import ROOT, eventually, restart
 pytestmark = pytest.mark.docker
 
 RELEASE = "0abd759"
-
-
-def is_serving(wire):
-    answer = health_pb2_grpc.HealthStub(wire.channel).Check(health_pb2.HealthCheckRequest())
-    return answer.status == health_pb2.HealthCheckResponse.SERVING
 
 
 class Valve(Relay):
@@ -61,14 +55,14 @@ def test_a_stalled_engine_is_named_by_steps_deletes_starts_and_health(valve, hos
     wire = Wire(server.address, server.red["token"])
     stepping, deleted, idle = (wire.create() for _ in range(3))
     wire.run(idle, "x = 42")
-    assert is_serving(wire)
+    assert wire.health() == "SERVING"
 
     def delete():
         with refused("BACKEND_UNAVAILABLE", "not removed yet. The backend of the profile 'docker' did not"):
             wire.delete(deleted)
 
     def start():
-        eventually(lambda: not is_serving(wire))
+        eventually(lambda: wire.health() != "SERVING")
         with refused("BACKEND_UNAVAILABLE", "did not answer"):
             wire.create()
 
@@ -83,7 +77,7 @@ def test_a_stalled_engine_is_named_by_steps_deletes_starts_and_health(valve, hos
         valve.shut = False
     assert error.kind == step_pb2.STEP_ERROR_KIND_SANDBOX_LOST
     assert "The code did not cause this" in error.message and "did not answer" in error.message
-    eventually(lambda: is_serving(wire))
+    eventually(lambda: wire.health() == "SERVING")
     assert (wire.value(idle, "x"), wire.value(stepping, "1")) == (42, 1)
     eventually(lambda: len(server.containers()) == 2)
 

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from sandgate import Client
-from tests.services import eventually
+from tests.services import eventually, reload
 
 pytestmark = pytest.mark.docker
 
@@ -21,9 +21,7 @@ def test_they_serve_on_after_a_reload_and_are_removed_at_a_restart(host, how):
     with Client(options.pop("server"), **options) as client:
         session = client.create_session()
         session.run("x = 1")
-        server.config.write_text(server.config.read_text().replace("profiles.docker", "profiles.renamed"))
-        server.process.send_signal(signal.SIGHUP)
-        eventually(lambda: "was reloaded" in server.log)
+        reload(server, server.config.read_text().replace("profiles.docker", "profiles.renamed"))
         assert session.run("x").value == 1
         assert [one.id for one in client.list_sessions()] == [session.id] and sandboxes(server)
         server.stop(how)

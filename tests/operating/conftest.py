@@ -1,11 +1,8 @@
-import signal
-import urllib.request
-
 import pytest
 
 from executor_server.auth.tokens import TokenFile
 from tests.server.wire import PROCESS, Wire
-from tests.services import ServerProcess, eventually, free_port
+from tests.services import ServerProcess, free_port, reload, scrape
 
 CONFIG = f"""
 tokens_file = "tokens.json"
@@ -26,9 +23,7 @@ class Hosted(ServerProcess):
         super().__init__(folder, self._telemetry + CONFIG)
 
     def metrics(self):
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://{self._metrics}/metrics") as response:
-            return response.read().decode()
+        return scrape(self._metrics)
 
     def wire(self, tenant, **terms):
         """A client with a token of its own."""
@@ -38,10 +33,7 @@ class Hosted(ServerProcess):
         return wire
 
     def reload(self, text=CONFIG):
-        before = self.log.count(" reloaded")
-        self.config.write_text(self._telemetry + text)
-        self.process.send_signal(signal.SIGHUP)
-        eventually(lambda: self.log.count(" reloaded") > before)
+        reload(self, self._telemetry + text, logged=" reloaded")  # Or "not reloaded".
 
 
 @pytest.fixture(scope="module")

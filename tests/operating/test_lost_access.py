@@ -6,7 +6,6 @@ import queue
 
 import psutil
 import pytest
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 from typer.testing import CliRunner
 
 from executor_api.v1 import command_pb2, files_pb2, step_pb2
@@ -21,13 +20,6 @@ WAIT = "kept = 1\nprint('begun', flush=True)\nimport time\ntime.sleep(1000)"
 
 def operate(config, *words):
     return CliRunner().invoke(app, [*words, "--config", str(config)])
-
-
-def health(server, service=""):
-    reply = health_pb2_grpc.HealthStub(Wire(server.address).channel).Check(
-        health_pb2.HealthCheckRequest(service=service)
-    )
-    return reply.ServingStatus.Name(reply.status)
 
 
 def begin_step(wire, session):
@@ -116,14 +108,14 @@ def test_a_deleted_tokens_file_is_logged_and_unhealthy_and_ends_no_step(hosted, 
     wire = hosted.wire("red")
     stream = begin_step(wire, session)
     away = hosted.tokens.path.rename(hosted.folder / "away")
-    eventually(lambda: health(hosted) == "NOT_SERVING")
-    assert health(hosted, "liveness") == "SERVING"
+    eventually(lambda: Wire(hosted.address).health() == "NOT_SERVING")
+    assert Wire(hosted.address).health("liveness") == "SERVING"
     assert "tokens.json is gone" in hosted.log
     assert 'last_reload_ok{what="tokens"} 0' in hosted.metrics()
     with refused("UNAUTHENTICATED", "cannot read its tokens file"):
         wire.ids()
     away.rename(hosted.tokens.path)
-    eventually(lambda: health(hosted) == "SERVING")
+    eventually(lambda: Wire(hosted.address).health() == "SERVING")
     assert 'last_reload_ok{what="tokens"} 1' in hosted.metrics()
     stream.send(interrupt=step_pb2.Interrupt())
     assert "was interrupted" in stream.until("result").error.message

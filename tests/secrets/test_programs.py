@@ -10,11 +10,11 @@ from sandgate import Sandbox, Secret
 from sandgate_conformance.keyed_site import ASK, VALUE, KeyedPages, KeyedSite
 from tests.cli.command import sandgate
 from tests.cli.test_mcp import connected
+from tests.secrets.client import PLACEHOLDER
 from tests.steps import value
 
 pytestmark = pytest.mark.slow
 
-PLACEHOLDER = "sandgate-KEY-placeholder"
 BASIC = "Basic " + base64.b64encode(f"me:{VALUE}".encode()).decode()
 PRELUDE = """
 import certifi, httpx, os, requests, ssl

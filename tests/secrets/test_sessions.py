@@ -15,7 +15,7 @@ from sandgate_conformance.keyed_site import ASK, VALUE, KeyedSite
 from tests.hosting.conftest import host  # noqa: F401 - a fixture
 from tests.secrets.conftest import assert_works
 from tests.server.test_records import fields_of
-from tests.services import eventually, restart
+from tests.services import reload, restart
 from tests.steps import value
 
 LOOPBACK = 'private_addresses = ["127.0.0.1"]\n'
@@ -91,11 +91,6 @@ def test_tenants_use_an_operators_key_which_a_reload_changes_or_withdraws(serve,
     (tmp_path / "key").write_text(VALUE + "\n")
     server = serve(OPERATORS.format(site.host))
 
-    def reload():
-        before = server.log.count("eloaded")
-        server.process.send_signal(signal.SIGHUP)
-        eventually(lambda: server.log.count("eloaded") > before)
-
     with Sandbox("process", server=server.address) as box, Client(server.address) as client:
         assert_works(box, site)
         described = [box.info, client.list_profiles()[0]]
@@ -103,10 +98,9 @@ def test_tenants_use_an_operators_key_which_a_reload_changes_or_withdraws(serve,
             ("KEY", True)
         ] * 2
         (tmp_path / "key").write_text("the-next-key")
-        reload()
+        reload(server)
         assert_works(box, site, "the-next-key")
-        server.config.write_text(server.config.read_text().partition("[profiles.process.secrets")[0])
-        reload()
+        reload(server, server.config.read_text().partition("[profiles.process.secrets")[0])
         assert "the operator has withdrawn it" in box.run(f"ask({site.url!r})").error.message
         with grpc.insecure_channel(server.address) as channel:
             events = repr(list(ExecutorServiceStub(channel).WatchEvents(WatchEventsRequest())))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 
@@ -13,7 +12,7 @@ import trustme
 from executor_api.v1 import service_pb2, session_pb2
 from executor_api.v1.service_pb2_grpc import ExecutorServiceStub
 from tests.server.wire import PROCESS, Wire, refused
-from tests.services import ServerProcess, eventually
+from tests.services import ServerProcess, reload
 
 pytestmark = pytest.mark.slow
 
@@ -193,8 +192,7 @@ def test_tls_and_a_renewed_certificate(serve, tmp_path):
     assert_no_connection(Wire(server.address))
     assert_no_connection(Wire(server.address, credentials=credentials(new)))
     write_certificate(tmp_path, new)
-    server.process.send_signal(signal.SIGHUP)
-    eventually(lambda: "was reloaded" in server.log)
+    reload(server)
     assert len(Wire(server.address, credentials=credentials(new)).ids()) == 1
 
 

@@ -1,6 +1,5 @@
 """Configuration files, their errors, and reloading."""
 
-import signal
 import subprocess
 import sys
 import time
@@ -10,11 +9,9 @@ import pytest
 from executor_api.v1.session_pb2 import ListSessionsRequest
 from executor_server.app.shared import checked_config, offline_catalog
 from executor_server.config.file import ConfigError
-from executor_server.network_rule import NetworkRule
-from executor_server.record import SessionRecord
 from sandgate import Client
 from tests.server.wire import PROCESS, Wire, refused
-from tests.services import eventually
+from tests.services import eventually, reload
 
 
 def load(tmp_path, text, listen=None):
@@ -117,9 +114,7 @@ def test_a_shorter_lease_spares_what_was_granted_and_the_client_adopts_it(serve)
     with Client(server.address) as client, client.create_session() as thinking:
         idle, told, working = wire.create(), wire.create(), wire.create()
         promised = expiries()
-        server.config.write_text(f"lifetimes.lease_seconds = 2\n{PROCESS}")
-        server.process.send_signal(signal.SIGHUP)
-        eventually(lambda: "was reloaded" in server.log)
+        reload(server, f"lifetimes.lease_seconds = 2\n{PROCESS}")
         time.sleep(3)
         assert wire.get(told).lease_seconds == 2
         # A step's result tells of no lease, so it earns the old one.
@@ -141,30 +136,10 @@ def test_sighup_reloads_and_a_bad_file_changes_nothing(serve):
     old = wire.create()
     wire.run(old, "x = 1")
 
-    def reload(text, logged):
-        server.config.write_text(text)
-        server.process.send_signal(signal.SIGHUP)
-        eventually(lambda: logged in server.log)
-
-    reload('[profiles.new]\nbackend = "process"\ndefaults.timeout_seconds = 5', "was reloaded")
-    reload('[profiles.newer]\nbackend = "nope"', "no backend 'nope'")
-    reload(f'server_id = "other"\n{PROCESS}', "server_id: a change here needs a restart")
+    reload(server, '[profiles.new]\nbackend = "process"\ndefaults.timeout_seconds = 5')
+    reload(server, '[profiles.newer]\nbackend = "nope"', "no backend 'nope'")
+    reload(server, f'server_id = "other"\n{PROCESS}', "server_id: a change here needs a restart")
     assert wire.create(profile="new").limits.timeout_seconds == 5
     with refused("PROFILE_NOT_FOUND"):
         wire.create(profile="process")
     assert wire.value(old, "x") == 1
-
-
-def test_the_first_record_format_still_opens():
-    network = NetworkRule.parse(["a.example:443"])
-    record = SessionRecord("ab12", "red", "docker", 2, 1.5, 60.0, 512, network, ("numpy",), (("k", "v"),))
-    assert SessionRecord.from_text(record.to_text()) == record
-    stored = (
-        "r1-eJwVjksOgzAMBe_iNULQQhe5CkLIJK8oyg8loS2qevea5Yw9sr9UUIpNcbGGFPHa36ihisixCmcYwT2np_UQNkk7ZFEb"
-        "IjJXCUndGtIZXGVX9e0ouQ1IR10KdIqmkHp0bddQQEj5XMJKauwliqjvlB2pibjFh8PuoYbhTrOcZO14Q7mG8Qj7eUnPK_y"
-        "lJnLyw4vm-fcHzz0-RQ"
-    )
-    assert SessionRecord.from_text(stored) == record
-    for damaged in ("r2-abc", stored[:40]):
-        with pytest.raises(ValueError, match="session record"):
-            SessionRecord.from_text(damaged)

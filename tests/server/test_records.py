@@ -1,4 +1,4 @@
-"""A session record carries the keys of a later release through this one."""
+"""A session record of an earlier release opens, and one of a later release keeps its keys."""
 
 import base64
 import json
@@ -8,6 +8,7 @@ import pytest
 
 from executor_server.backends.base import Cause, Ending
 from executor_server.config import Config
+from executor_server.network_rule import NetworkRule
 from executor_server.observer import Observer
 from executor_server.profiles.catalog import Catalog
 from executor_server.profiles.profile import ServerInfo
@@ -38,6 +39,21 @@ def stored(fields):
 
 def fields_of(text):
     return json.loads(zlib.decompress(base64.urlsafe_b64decode(text.removeprefix("r1-") + "===")))
+
+
+def test_the_first_record_format_still_opens():
+    network = NetworkRule.parse(["a.example:443"])
+    record = SessionRecord("ab12", "red", "docker", 2, 1.5, 60.0, 512, network, ("numpy",), (("k", "v"),))
+    assert SessionRecord.from_text(record.to_text()) == record
+    released = (
+        "r1-eJwVjksOgzAMBe_iNULQQhe5CkLIJK8oyg8loS2qevea5Yw9sr9UUIpNcbGGFPHa36ihisixCmcYwT2np_UQNkk7ZFEb"
+        "IjJXCUndGtIZXGVX9e0ouQ1IR10KdIqmkHp0bddQQEj5XMJKauwliqjvlB2pibjFh8PuoYbhTrOcZO14Q7mG8Qj7eUnPK_y"
+        "lJnLyw4vm-fcHzz0-RQ"
+    )
+    assert SessionRecord.from_text(released) == record
+    for damaged in ("r2-abc", released[:40]):
+        with pytest.raises(ValueError, match="session record"):
+            SessionRecord.from_text(damaged)
 
 
 @pytest.mark.parametrize("fields", [RELEASED, RELEASED | LATER], ids=["known keys", "unknown keys"])

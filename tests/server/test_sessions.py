@@ -9,7 +9,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from executor_api.v1 import files_pb2, namespace_pb2
 from executor_api.v1 import session_pb2 as pb
@@ -147,11 +146,7 @@ def test_pages_neither_skip_nor_repeat_when_sessions_end(serve):
 
 
 def test_health_is_served(wire):
-    request = health_pb2.HealthCheckRequest(service="executor_api.v1.ExecutorService")
-    assert (
-        health_pb2_grpc.HealthStub(wire.channel).Check(request).status
-        == health_pb2.HealthCheckResponse.SERVING
-    )
+    assert wire.health("executor_api.v1.ExecutorService") == "SERVING"
 
 
 def test_a_port_in_use_is_an_error(server):

@@ -125,10 +125,15 @@ def test_a_new_stream_fences_the_old_and_rejoins_its_tool_call(wire, session):
     assert new.send(rejoin=pb.Rejoin(step=1, generation=1)).until("result") == result
 
 
-def test_a_step_outlives_its_stream(wire, session):
-    stream = wire.attach(session).step("import time\nprint('a')\ntime.sleep(0.5)\n7", stream_output=True)
+def test_a_step_outlives_its_stream(wire, session, tmp_path):
+    go = tmp_path / "go"
+    code = f"import os, time\nprint('a')\nwhile not os.path.exists({str(go)!r}): time.sleep(0.01)\n7"
+    stream = wire.attach(session).step(code, stream_output=True)
     stream.until("output")
     stream.events.cancel()
+    # This call follows the cancellation on the same connection.
+    assert wire.get(session).running
+    go.touch()
     eventually(lambda: not wire.get(session).running)
     assert wire.attach(session).send(rejoin=pb.Rejoin(step=1)).until("result").text == "7"
 

@@ -3,7 +3,6 @@
 import http.server
 import json
 import threading
-import urllib.request
 
 import pytest
 from opentelemetry import trace
@@ -15,7 +14,7 @@ from executor_api.v1.namespace_pb2 import Tool
 from executor_server.auth.tokens import TokenFile
 from sandgate import SandboxExecutor
 from tests.server.wire import PROCESS, Wire, refused
-from tests.services import free_port
+from tests.services import free_port, scrape
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 FORGERY = '"}\n{"event": "forged"}\x1b[2J\u2028'
@@ -62,7 +61,7 @@ def test_all_three_tell_what_happened_and_hold_no_secret(serve, collector):
     wire.run(session, "import os\nos._exit(1)")
     with refused("PROFILE_NOT_FOUND"):
         wire.create(profile="SECRET")
-    scraped = urllib.request.urlopen(f"http://{metrics}/metrics", timeout=30).read().decode()
+    scraped = scrape(metrics)
     wire.delete(session)
     server.stop()
 

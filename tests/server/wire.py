@@ -5,6 +5,7 @@ import queue
 
 import grpc
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from executor_api import status
 from executor_api.v1 import namespace_pb2, service_pb2_grpc, session_pb2, step_pb2, value_pb2
@@ -26,6 +27,11 @@ class Wire:
 
     def call(self, name, request):
         return getattr(self.stub, name)(request, metadata=self.metadata, timeout=DEADLINE)
+
+    def health(self, service=""):
+        request = health_pb2.HealthCheckRequest(service=service)
+        reply = health_pb2_grpc.HealthStub(self.channel).Check(request, timeout=DEADLINE)
+        return reply.ServingStatus.Name(reply.status)
 
     def create(self, **fields):
         return self.call("CreateSession", session_pb2.CreateSessionRequest(**fields)).session

@@ -1,26 +1,19 @@
-import sys
-
 import pytest
 
-from tests.guest.conftest import find_python
+from tests.guest.conftest import NEW, OLDEST, find_python
 from tests.guest.peer import Peer
 from tests.guest.state.requests import load, save
-from tests.services import missing
-
-NEW = f"3.{max(13, sys.version_info.minor)}"
 
 
-@pytest.fixture(scope="module", params=["3.9", pytest.param(NEW, marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=[OLDEST, pytest.param(NEW, marks=pytest.mark.slow)])
 def python(request):
-    found = find_python(request.param) or (request.param == NEW and sys.executable)
-    return found or missing("python3.9", "put it on PATH, or install it with pyenv")
+    return find_python(request.param)
 
 
 @pytest.fixture(scope="module")
 def other(python, folders):
-    peer = Peer(next(folders), python)
-    yield peer
-    peer.close()
+    with Peer(next(folders), python) as peer:
+        yield peer
 
 
 @pytest.fixture(scope="module")

@@ -143,8 +143,7 @@ def test_it_comes_back_in_another_sandbox(source, target, kind):
 
 @pytest.mark.slow
 def test_arrays_frames_and_figures_come_back(folders):
-    guest = Peer(next(folders))
-    try:
+    with Peer(next(folders)) as guest:
         guest.value(
             "import numpy as np, pandas as pd\nimport matplotlib.pyplot as plt\n"
             "frame = pd.DataFrame({'x': np.arange(300_000), 's': 'a'})\n"
@@ -165,8 +164,6 @@ def test_arrays_frames_and_figures_come_back(folders):
             "1970-01-03",
         )
         assert guest.value(f"columns += 1\n{checks}") == (0, 300_000, True, True)
-    finally:
-        guest.close()
 
 
 def test_what_cannot_be_saved_costs_only_its_own_name(source, target):
@@ -308,10 +305,7 @@ def test_code_of_another_python_is_left_out_by_name(source, folders):
     if source.hello["python"].split(".")[1] == str(sys.version_info.minor):
         pytest.skip("needs two versions of Python")
     source.value("import datetime\nday = datetime.date(2020, 1, 1)\ndef f(): pass\nclass C: g = f\nc = C()")
-    guest = Peer(next(folders))
-    try:
+    with Peer(next(folders)) as guest:
         left_out = load(guest, save(source)[0])
         assert left_out.keys() == {"f", "C", "c"} and "compiled by Python 3." in left_out["f"]
         assert guest.value("day.year") == 2020
-    finally:
-        guest.close()

@@ -1,10 +1,9 @@
 import os
-import shutil
 import stat
-import subprocess
 
 import pytest
 
+from tests.backends import native
 from tests.guest.peer import Refused
 from tests.guest.state.requests import load, restore, save, take
 
@@ -46,8 +45,7 @@ def copies(guest):
 @pytest.fixture
 def confined(start):
     """A guest without root's powers, with small disks, and with a mount in its workspace."""
-    if not shutil.which("bwrap") or subprocess.run(["bwrap", "--dev-bind", "/", "/", "true"]).returncode:
-        pytest.skip("needs bubblewrap")
+    native.require()
 
     def command(boot):
         folder = os.path.dirname(boot[4])

@@ -68,7 +68,6 @@ def test_the_cache_limit_covers_wheels_and_their_wasm_packs(serve, tmp_path):
         path.write_bytes(bytes(300_000))
         marker.touch()
         os.utime(marker, (1_000_000 - age,) * 2)
-        return path
 
     packs = [tmp_path / f"wasm/{release}/packs/a.pack" for release in ("new", "old", "older")]
     wheels = [tmp_path / f"packages/wheels/index/{name}/a.whl" for name in ("new", "old", "older")]

@@ -12,7 +12,6 @@ from types import SimpleNamespace
 
 import grpc
 import pytest
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from executor_api.v1 import files_pb2, session_pb2, step_pb2
 from executor_api.v1.namespace_pb2 import Tool
@@ -261,9 +260,7 @@ def test_sigterm_finishes_running_steps_and_starts_none(serve):
     stream = wire.attach(busy).step("wait() + 1")
     call = stream.until("tool_call")
     server.process.terminate()
-    health = health_pb2_grpc.HealthStub(wire.channel)
-    not_serving = health_pb2.HealthCheckResponse.NOT_SERVING
-    eventually(lambda: health.Check(health_pb2.HealthCheckRequest()).status == not_serving)
+    eventually(lambda: wire.health() == "NOT_SERVING")
     with refused("SHUTTING_DOWN"):
         wire.create()
     with refused("SHUTTING_DOWN"):
