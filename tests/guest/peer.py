@@ -17,14 +17,6 @@ PATIENCE = 60
 DIES_WITH_PARENT = ["setpriv", "--pdeathsig", "KILL"]
 
 
-def is_running(pid):
-    try:
-        with open(f"/proc/{pid}/stat") as stat:
-            return stat.read().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
 class Refused(Exception):
     def __init__(self, error):
         super().__init__(error["message"])

@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from tests.guest.peer import Refused, is_running
+from tests.guest.peer import Refused
 from tests.guest.test_files_and_wheels import install
+from tests.processes import has_ended
 from tests.services import eventually
 
 _numbers = itertools.count()
@@ -179,7 +180,7 @@ def test_later_threads_and_children_end_and_leave_no_writes(clean):
     )
     eventually((clean.workspace / "child").exists)
     restore(clean, name)
-    assert not is_running(child)
+    assert has_ended(child)
     assert clean.value("import os, threading\n[os.listdir(), threading.active_count()]") == [[], 1]
 
 

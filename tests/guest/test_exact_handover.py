@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from executor_api import framing
-from tests.guest.peer import PATIENCE, Peer, Refused, is_running
+from tests.guest.peer import PATIENCE, Peer, Refused
 from tests.guest.test_exact_checkpoints import checkpoint, restore
+from tests.processes import has_ended
 from tests.services import eventually
 
 pytestmark = pytest.mark.slow
@@ -92,7 +93,7 @@ def test_both_kinds_of_interrupt_reach_the_restored_guest(fresh):
         else:
             fresh.notify("interrupt", request=step)
         assert "failure" in fresh.finish(step)
-        eventually(lambda: not is_running(int(fresh.logs)))
+        eventually(lambda: has_ended(fresh.logs))
 
 
 @pytest.mark.parametrize(
@@ -152,7 +153,7 @@ def test_a_released_copy_ends_even_if_the_code_has_forked(fresh):
     (copy,) = set(processes_of(fresh)) - {fresh.process.pid}
     fresh.value("import os, time\nif not os.fork(): time.sleep(600)")
     fresh.ask("release_checkpoint", name=name)
-    eventually(lambda: not is_running(copy))
+    eventually(lambda: has_ended(copy))
 
 
 def test_commands_go_on_and_none_runs_twice(fresh):

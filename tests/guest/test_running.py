@@ -8,7 +8,8 @@ from smolagents import LocalPythonExecutor
 from executor_api import framing
 from executor_api.codec import StandIn
 from sandgate_conformance.cases import ANSWERS, SABOTAGE, VALUES, VALUES_AS_LOCAL
-from tests.guest.peer import Refused, is_running
+from tests.guest.peer import Refused
+from tests.processes import has_ended
 from tests.services import eventually
 
 
@@ -228,7 +229,7 @@ def test_end_of_input_ends_a_busy_guest_and_its_children(fresh):
     fresh.start("while True: pass")
     fresh.process.stdin.close()
     assert fresh.process.wait(60) == 0
-    eventually(lambda: not is_running(child))
+    eventually(lambda: has_ended(child))
 
 
 def test_code_too_deep_to_rewrite_still_runs(guest):
