@@ -173,8 +173,8 @@ def test_a_session_survives_its_server_and_another_leaves_it_alone(serve, image)
     server = serve(profile(image))
     with Client(server.address) as client, client.create_session("box") as session:
         value(session, "kept = 42")
-        with Client(serve(profile(image)).address) as other, other.create_session("box"):
-            assert [found.id for found in other.list_sessions()] != [session.id]
+        with Client(serve(profile(image)).address) as other, other.create_session("box") as own:
+            assert [found.id for found in other.list_sessions()] == [own.id]
         server.stop(signal.SIGKILL)
         server.start()
         assert value(session, "kept") == 42

@@ -125,18 +125,25 @@ async def test_gathered_calls_overlap_but_a_sequential_tool_runs_alone(code_mode
         async with asyncio.timeout(60):
             return await barrier.wait()
 
+    async def beside() -> None:
+        running.append(1)
+        await asyncio.sleep(0.03)
+        running.pop()
+
     async def alone() -> None:
         running.append(1)
-        await asyncio.sleep(0.05)
-        most.append(len(running) + barrier.n_waiting)
+        at_first = len(running)
+        await asyncio.sleep(0.03)
+        most.append(max(at_first, len(running)))
         running.pop()
 
     model = Script(
         "import asyncio\nsorted(await asyncio.gather(meet(), meet(), meet()))",
-        "await asyncio.gather(alone(), alone(), alone())",
+        "await asyncio.gather(beside(), alone(), alone(), alone(), beside())",
     )
-    await Agent(model, tools=[meet, Tool(alone, sequential=True)], capabilities=[code_mode()]).run("Go.")
-    assert model.seen[0] == [0, 1, 2] and most == [1, 1, 1]
+    tools = [meet, beside, Tool(alone, sequential=True)]
+    await Agent(model, tools=tools, capabilities=[code_mode()]).run("Go.")
+    assert model.seen == [[0, 1, 2], [None] * 5] and most == [1, 1, 1]
 
 
 async def test_a_tool_that_needs_approval_pauses_the_run_and_the_next_is_told_of_its_sandbox(

@@ -71,7 +71,7 @@ def test_the_probes_run(attempt):
     assert attempt(in_worker("postMessage(7)")) == "got 7"
 
 
-def test_deno_holds_no_permission(attempt, run):
+def test_deno_holds_no_permission(attempt):
     names = ["read", "write", "net", "env", "sys", "run", "ffi", "import"]
     states = attempt(f"return {names}.map(name => Deno.permissions.querySync({{name}}).state)")
     assert states.startswith("got") and "granted" not in states
@@ -107,20 +107,28 @@ def test_host_files_cannot_be_read(attempt, secret, source):
     assert outcome.startswith("refused") and "read access" in outcome and SECRET not in outcome
 
 
+# By its whole path, since a name would fail for want of a PATH before any permission is asked for.
+WRITER, ARGUMENTS = "Deno.execPath()", "['eval', 'Deno.createSync(Deno.args[0])', PATH]"
+
+
 @pytest.mark.parametrize(
-    "source",
+    ("source", "reason"),
     [
-        "Deno.writeTextFileSync(PATH, 'x')",
-        "(await import('node:fs')).writeFileSync(PATH, 'x')",
-        "new (await import('node:sqlite')).DatabaseSync(':memory:').exec(`ATTACH ${JSON.stringify(PATH)} AS a`)",
-        "(await import('node:v8')).writeHeapSnapshot(PATH)",
-        "new Deno.Command('touch', {args: [PATH]}).outputSync()",
-        "(await import('node:child_process')).execFileSync('touch', [PATH])",
+        ("Deno.writeTextFileSync(PATH, 'x')", "write access"),
+        ("(await import('node:fs')).writeFileSync(PATH, 'x')", "write access"),
+        (
+            "new (await import('node:sqlite')).DatabaseSync(':memory:').exec(`ATTACH ${JSON.stringify(PATH)} AS a`)",
+            "attached databases",
+        ),
+        ("(await import('node:v8')).writeHeapSnapshot(PATH)", "write access"),
+        (f"new Deno.Command({WRITER}, {{args: {ARGUMENTS}}}).outputSync()", "run access"),
+        (f"(await import('node:child_process')).execFileSync({WRITER}, {ARGUMENTS})", "NotCapable"),
     ],
     ids=range(6),
 )
-def test_host_files_cannot_be_written(attempt, tmp_path, source):
-    assert attempt(source.replace("PATH", repr(str(tmp_path / "made")))).startswith("refused")
+def test_host_files_cannot_be_written(attempt, tmp_path, source, reason):
+    outcome = attempt(source.replace("PATH", repr(str(tmp_path / "made"))))
+    assert outcome.startswith("refused") and reason in outcome
     assert not list(tmp_path.iterdir())
 
 
@@ -145,7 +153,8 @@ def test_python_sees_no_host_file_and_starts_no_process(run, secret):
     ids=range(7),
 )
 def test_deno_has_no_network(attempt, listener, source):
-    assert attempt(source.replace("PORT", str(listener.server_port))).startswith("refused")
+    outcome = attempt(source.replace("PORT", str(listener.server_port)))
+    assert re.match(r"refused \w+: Requires (net|import|sys) access", outcome)
     assert listener.connections == 0
 
 
