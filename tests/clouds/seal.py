@@ -1,6 +1,6 @@
 """Points the E2B and Modal SDKs at loopback, in this process and every one that it starts.
 
-tests/conftest.py imports this before any test, so no test can reach a real service by accident. The
+The root conftest.py imports this before any test, so no test can reach a real service by accident. The
 ports are held from the start, and refuse connections until a stand-in listens on them.
 """
 

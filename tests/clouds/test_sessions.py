@@ -2,7 +2,6 @@
 
 import contextlib
 import socket
-import zipfile
 
 import pytest
 from smolagents import AgentError, tool
@@ -10,6 +9,7 @@ from smolagents import AgentError, tool
 from sandgate import SandboxExecutor, errors
 from sandgate.modal_objects import modal_settings
 from sandgate_conformance.sites import Site
+from tests.packages.loopback import build_wheel
 from tests.services import eventually
 
 
@@ -132,12 +132,8 @@ def test_a_package_in_the_template_is_not_uploaded(cloud, start, tmp_path):
 @pytest.fixture
 def builder_index(tmp_path, monkeypatch):
     """Give the stand-in's image builder, and not the server, an index with one package."""
-    with zipfile.ZipFile(tmp_path / "layered_only-1.0-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("layered_only.py", "SOURCE = 'layer'")
-        record = "layered_only-1.0.dist-info"
-        wheel.writestr(f"{record}/METADATA", "Metadata-Version: 2.1\nName: layered-only\nVersion: 1.0\n")
-        wheel.writestr(f"{record}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr(f"{record}/RECORD", "")
+    name, data = build_wheel("layered-only", "1.0", files={"layered_only/__init__.py": "SOURCE = 'layer'"})
+    (tmp_path / name).write_bytes(data)
     from tests.clouds.stand_ins import modal_stand_in
 
     monkeypatch.setattr(modal_stand_in, "INSTALLER_OPTIONS", ["--no-index", "--find-links", tmp_path])

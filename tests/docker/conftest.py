@@ -2,7 +2,9 @@
 
 import contextlib
 import io
+import os
 import secrets
+import tempfile
 
 import pytest
 
@@ -12,6 +14,7 @@ from executor_server.network_rule import NetworkRule
 from executor_server.packages import IndexSettings, PackageStore
 from sandgate import Client
 from tests.backends.docker import IMAGE, connect
+from tests.client.relay import Relay
 from tests.packages.loopback import Index
 
 
@@ -105,3 +108,13 @@ def index():
         for name in ("alpha", "beta", "gamma"):
             site.add(name, "1.0")
         yield site
+
+
+@pytest.fixture
+def relay(engine):
+    # A socket's path must be short.
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Relay(os.environ["DOCKER_HOST"], f"{folder}/engine")) as made,
+    ):
+        yield made

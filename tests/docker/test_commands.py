@@ -1,7 +1,5 @@
 """Commands through a break between the server and a container."""
 
-from tests.docker.test_faults import relay as relay
-
 
 def test_a_command_runs_once_whether_its_request_or_its_reply_is_lost(relay, start):
     session = start(host=relay.address, direct_socket=False)

@@ -1,13 +1,11 @@
 """Each fault names its cause and remedy, and leaves no container behind."""
 
 import asyncio
-import contextlib
 import itertools
 import os
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 
 import pytest
@@ -19,7 +17,6 @@ from executor_server.packages import IndexSettings, PackageStore
 from executor_server.progress import no_progress
 from sandgate import Client
 from sandgate.errors import BackendNotReadyError, InvalidRequestError
-from tests.client.relay import Relay
 from tests.docker.registry import Registry
 from tests.docker.steps import failure
 from tests.packages.loopback import Site
@@ -175,16 +172,6 @@ def test_a_container_removed_from_outside(start, image, engine, how):
     assert value(session, "6 * 7") == 42
     session.close()
     eventually(lambda: not image.containers())
-
-
-@pytest.fixture
-def relay(engine):
-    # A socket's path must be short.
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.closing(Relay(os.environ["DOCKER_HOST"], f"{folder}/engine")) as made,
-    ):
-        yield made
 
 
 async def test_a_second_cut_does_not_cost_a_running_container(backend_with, spec, relay, monkeypatch):

@@ -1,14 +1,10 @@
 """Each restriction as the code finds it, beside a container for which it is lifted."""
 
-import socket
-
 import pytest
 
 from sandgate import Client
-from tests.docker.steps import CHILDREN, failure, profile
+from tests.docker.steps import CHILDREN, STATUS, bridge_listener, failure, profile, reaches
 from tests.steps import value
-
-STATUS = "dict(line.split(':\\t', 1) for line in open('/proc/self/status').read().splitlines())"
 
 
 @pytest.fixture(scope="module")
@@ -30,21 +26,8 @@ def lifted(engine):
 
 @pytest.fixture
 def neighbour(engine):
-    """A listener of our own on the engine's bridge."""
-    bridge = engine.networks.get("bridge").attrs["IPAM"]["Config"][0]
-    try:
-        listener = socket.create_server((bridge["Gateway"], 0))
-    except OSError:
-        pytest.skip("the engine's bridge is not on this machine")
-    with listener:
+    with bridge_listener(engine) as listener:
         yield listener.getsockname()
-
-
-def reaches(session, address):
-    # In a bare child, so that the container decides and not the guest.
-    program = f"import socket; socket.create_connection({address!r}, 10)"
-    run = f"subprocess.run([sys.executable, '-I', '-S', '-c', {program!r}], capture_output=True)"
-    return value(session, f"import subprocess, sys\n{run}.returncode == 0")
 
 
 def test_no_network(closed, lifted, neighbour):

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import socket
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,12 +13,10 @@ from sandgate import Client
 from sandgate.errors import BackendNotReadyError, InvalidRequestError
 from tests.backends.docker import IMAGE as PLAIN_IMAGE
 from tests.backends.jupyter import REQUIREMENTS
-from tests.docker.steps import CHILDREN, failure
+from tests.docker.steps import CHILDREN, STATUS, bridge_listener, failure, reaches
 from tests.docker.wheelhouse import base_with_wheels
 from tests.services import ServerProcess, eventually
 from tests.steps import value
-
-STATUS = "dict(line.split(':\\t', 1) for line in open('/proc/self/status').read().splitlines())"
 
 
 @pytest.fixture(scope="module")
@@ -43,15 +40,11 @@ def container_of(engine, session):
 
 
 def test_no_network(closed, lifted, engine):
-    bridge = engine.networks.get("bridge").attrs["IPAM"]["Config"][0]
-    try:
-        listener = socket.create_server((bridge["Gateway"], 0))
-    except OSError:
-        pytest.skip("the engine's bridge is not on this machine")
-    with listener:
+    with bridge_listener(engine) as listener:
         code = f"import socket; socket.create_connection({listener.getsockname()!r}, 10).close()"
         value(lifted, code)
         assert "no network" in failure(closed, code)
+        assert reaches(lifted, listener.getsockname()) and not reaches(closed, listener.getsockname())
 
 
 def test_no_published_port_and_no_log(closed, lifted, engine):

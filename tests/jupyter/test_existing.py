@@ -7,7 +7,6 @@ import socket
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 import trustme
 
@@ -20,6 +19,7 @@ from sandgate import Client
 from sandgate.errors import BackendNotReadyError, BackendUnavailableError, SandgateError, UnenforceableError
 from tests.docker.steps import failure
 from tests.jupyter.gateway import Gateway
+from tests.processes import has_ended
 from tests.services import eventually
 from tests.steps import value
 
@@ -33,13 +33,6 @@ def kernel_of(session):
     """The server may also keep a warm kernel on the gateway."""
     path = value(session, "get_ipython().kernel.parent.connection_file")
     return Path(path).stem.removeprefix("kernel-")
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize(

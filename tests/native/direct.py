@@ -7,8 +7,6 @@ import os
 import sys
 from pathlib import Path
 
-import psutil
-
 from executor_server.backends.base import Context
 from executor_server.backends.native import NativeBackend, NativeSettings
 from executor_server.packages import PackageStore
@@ -36,14 +34,6 @@ def spec_of(tenant):
 
 async def until(condition):
     return await asyncio.to_thread(eventually, condition)
-
-
-def running(processes):
-    def runs(process):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-    return list(filter(runs, processes))
 
 
 def inner_pids(process):

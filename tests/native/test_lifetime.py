@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import os
-import resource
 import signal
 import subprocess
 import sys
@@ -17,8 +15,9 @@ from executor_server.backends.native import forks
 from executor_server.errors import Reason, ServiceError
 from executor_server.progress import no_progress
 from sandgate import Sandbox, errors
-from tests.native.direct import inner_pids, new_backend, running, spec_of, until
+from tests.native.direct import inner_pids, new_backend, spec_of, until
 from tests.packages.loopback import build_wheel
+from tests.processes import descriptors_left, running
 from tests.services import eventually, missing
 from tests.steps import value
 from tests.wasm.direct import SPEC
@@ -142,22 +141,15 @@ async def test_endings_are_told_apart():
 async def test_a_lack_of_descriptors_names_the_limit(spare):
     async with new_backend() as backend:
         await backend.check()
-        limits, held = resource.getrlimit(resource.RLIMIT_NOFILE), []
-        resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 20, limits[1]))
+        made = []
         try:
-            with pytest.raises(OSError, match="Too many"):
-                while True:
-                    held.append(os.open(os.devnull, os.O_RDONLY))
-            for _ in range(spare):
-                os.close(held.pop())
             # The watch lets go of earlier sandboxes' descriptors at a time of its own.
-            with pytest.raises(ServiceError, match="ulimit") as caught:
+            with descriptors_left(spare), pytest.raises(ServiceError, match="ulimit") as caught:
                 for _ in range(20):
-                    held.append(await backend.create(SPEC, no_progress))
+                    made.append(await backend.create(SPEC, no_progress))
         finally:
-            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-            for each in held:
-                os.close(each) if isinstance(each, int) else await each.destroy()
+            for sandbox in made:
+                await sandbox.destroy()
         assert caught.value.reason is Reason.BACKEND_UNAVAILABLE
         await (await backend.create(SPEC, no_progress)).destroy()
 

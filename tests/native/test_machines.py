@@ -1,4 +1,4 @@
-"""Other users, installations and systems, and what `doctor` and `auto` make of them."""
+"""Other users, installations and systems, and what `doctor` makes of them."""
 
 import dataclasses
 import json
@@ -14,19 +14,13 @@ import pytest
 from executor_server import cache
 from executor_server.app import cache_limit
 from executor_server.backends import bubblewrap as system
-from executor_server.backends.base import Backend, Capabilities
-from executor_server.backends.native import cgroup, view
+from executor_server.backends.native import view
 from executor_server.backends.native.python import Python
-from executor_server.config import Config, ProfileConfig
 from executor_server.errors import Reason, ServiceError
 from executor_server.packages import Wheel
-from executor_server.profiles.auto import AutoBackend
-from executor_server.profiles.catalog import profile_configs
 from executor_server.progress import no_progress
-from sandgate import Sandbox, errors
 from tests.native.direct import NOBODY, as_ordinary_user, new_backend, until
 from tests.packages.loopback import build_wheel
-from tests.steps import value
 from tests.wasm.direct import SPEC
 
 AS_A_USER = """
@@ -150,79 +144,6 @@ async def test_root_hears_when_nobody_cannot_read_python(bubblewrap, tmp_path, m
         private.chmod(0o755)
         with pytest.raises(ServiceError, match="cannot confine"):
             await backend.check()
-
-
-def test_auto_is_native_here_and_takes_no_options(bubblewrap):
-    with Sandbox("auto") as box:
-        assert value(box, "import sys\nsys.executable") == view.PYTHON
-    with pytest.raises(errors.InvalidRequestError, match="takes no backend options"):
-        Sandbox("auto", backend_options={"pids": 20})
-
-
-def test_auto_is_only_on_the_embedded_server_and_changes_no_default():
-    assert next(iter(embedded := profile_configs(Config(), shared=False))) == "wasm" and "auto" in embedded
-    assert "auto" not in profile_configs(Config(), shared=True)
-    own = Config(profiles={"auto": ProfileConfig(backend="wasm")})
-    assert profile_configs(own, shared=False)["auto"].backend == "wasm"
-
-
-async def test_auto_takes_the_first_that_is_ready_and_otherwise_names_each_problem():
-    ready = set()
-
-    class Choice(Backend):
-        prepare = create = None
-        capabilities = Capabilities(processes=False)
-
-        async def check(self):
-            if self.settings not in ready:
-                raise ServiceError(Reason.BACKEND_NOT_READY, f"Mend {self.settings}.")
-
-    auto = AutoBackend({name: lambda name=name: Choice(name, None) for name in "abc"}, None)
-    with pytest.raises(ServiceError, match=r"a: Mend a\. b: Mend b\. c: Mend c\."):
-        await auto.check()
-    ready.update("cb")
-    assert await auto.remark() == "It uses b." and not auto.capabilities.processes
-    ready.add("a")
-    assert await auto.remark() == "It uses b."
-
-
-async def test_a_folder_that_is_no_cgroup_is_refused(bubblewrap, tmp_path):
-    async with new_backend(cgroup=tmp_path) as backend:
-        with pytest.raises(ServiceError, match="version 2 cgroup"):
-            await backend.check()
-        (tmp_path / "cgroup.controllers").write_text("cpu pids\n")
-        with pytest.raises(ServiceError, match="lacks the memory controller"):
-            await backend.check()
-    (tmp_path / "cgroup.controllers").write_text("memory\n")
-    async with new_backend(cgroup=tmp_path, cpus=1) as backend:
-        with pytest.raises(ServiceError, match="lacks the cpu controller"):
-            await backend.check()
-    with pytest.raises(ValueError, match="only a cgroup can enforce"):
-        async with new_backend(cpus=1):
-            pass
-
-
-async def test_a_sandbox_joins_its_cgroup_and_hears_of_a_kill(bubblewrap, tmp_path, monkeypatch):
-    """Plain files stand in for the kernel's, so this shows what is written and read, and no more."""
-    (tmp_path / "cgroup.controllers").write_text("cpu memory\n")
-    opened = cgroup.Cgroup.open_entrance
-    monkeypatch.setattr(
-        cgroup.Cgroup, "open_entrance", lambda own: (own._folder / "cgroup.procs").touch() or opened(own)
-    )
-    async with new_backend(cgroup=tmp_path, cpus=0.5) as backend:
-        sandbox = await backend.create(SPEC, no_progress)
-        (folder,) = tmp_path.glob("sandgate-*")
-        written = {file.name: file.read_text() for file in folder.iterdir()}
-        (folder / "memory.events").write_text("oom 1\noom_kill 2\n")
-        await (await sandbox.connect()).close()
-        ending = await sandbox.why_ended()
-        for file in folder.iterdir():
-            file.unlink()
-        await sandbox.destroy()
-    assert (tmp_path / "cgroup.subtree_control").read_text() == "+memory +cpu"
-    assert written.pop("cpu.max") == "50000 100000"
-    assert written == {"cgroup.procs": "0", "memory.max": str(256 << 20), "memory.oom.group": "1"}
-    assert ending.cause == "out_of_memory" and not folder.exists()
 
 
 async def test_packages_stay_in_a_full_cache_while_a_sandbox_has_them(bubblewrap, tmp_path, monkeypatch):

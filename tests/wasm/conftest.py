@@ -2,12 +2,22 @@
 
 import pytest
 
+from executor_server.progress import no_progress
+from sandgate import SandboxExecutor
+from tests.wasm.direct import new_backend, usual_cache
+
+
+@pytest.fixture
+async def prepared():
+    backend = new_backend(usual_cache())
+    await backend.prepare([], no_progress)
+    yield backend
+    await backend.close()
+
 
 @pytest.fixture
 def wasm():
     """Make Wasm executors, which are cleaned up after the test."""
-    from sandgate import SandboxExecutor
-
     made = []
 
     def factory(**options):
@@ -22,8 +32,6 @@ def wasm():
 @pytest.fixture(scope="module")
 def run():
     """Run code in a sandbox that the module shares, and return its value."""
-    from sandgate import SandboxExecutor
-
     # With less, the memory limit could stop a probe before the guard that it is aimed at.
     with SandboxExecutor("wasm", memory_mb=4096) as executor:
 

@@ -17,7 +17,9 @@ from executor_server.backends.wasm.deno import DenoProcess
 from executor_server.backends.wasm.lifeline import watch_memory
 from executor_server.errors import ServiceError
 from executor_server.progress import no_progress
-from tests.wasm.direct import SPEC, new_backend, usual_cache
+from tests.processes import running
+from tests.services import eventually
+from tests.wasm.direct import SPEC
 
 BUSY = """
 import sandgate, sys
@@ -25,27 +27,6 @@ options = {'deno_permissions': sys.argv[1:]}
 executor = sandgate.SandboxExecutor('wasm', backend_options=options, on_output=lambda t: print(t, flush=True))
 executor("import time; print('busy'); time.sleep(0.1); sum(range(10**13))")
 """
-
-
-def still_running(processes):
-    def runs(process):
-        try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    deadline = time.monotonic() + 30
-    while (left := list(filter(runs, processes))) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return left
-
-
-@pytest.fixture
-async def prepared():
-    prepared = new_backend(usual_cache())
-    await prepared.prepare([], no_progress)
-    yield prepared
-    await prepared.close()
 
 
 # With a permission there is no bubblewrap, and the lifeline is all that ends Deno.
@@ -57,13 +38,13 @@ def test_busy_deno_dies_with_a_killed_server(permissions):
             family = psutil.Process(owner.pid).children(recursive=True)
             (deno,) = [process for process in family if process.name() == "deno"]
             idle = deno.cpu_times().user
-            while deno.cpu_times().user < idle + 0.3:
-                time.sleep(0.02)
+            eventually(lambda: deno.cpu_times().user >= idle + 0.3, 300)
             psutil.Process(owner.pid).children()[0].kill()
-            left = still_running(family)
-            for process in left:
-                process.kill()
-            assert not left
+            try:
+                eventually(lambda: not running(family), 30)
+            finally:
+                for process in running(family):
+                    process.kill()
         finally:
             owner.kill()
 
@@ -79,7 +60,8 @@ async def test_cancelled_start_leaves_nothing(prepared, delay, tmp_path, monkeyp
         await (await starting).destroy()
     except asyncio.CancelledError:
         assert starting.cancelled()
-    assert not still_running(set(psutil.Process().children()) - before)
+    left = set(psutil.Process().children()) - before
+    eventually(lambda: not running(left), 30)
     assert not list(tmp_path.iterdir())
 
 

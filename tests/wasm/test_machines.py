@@ -12,7 +12,6 @@ import tomllib
 import types
 from pathlib import Path
 
-import psutil
 import pytest
 from packaging.requirements import Requirement
 
@@ -23,20 +22,13 @@ from executor_server.packages import Wheel
 from executor_server.progress import no_progress
 from sandgate import Sandbox
 from tests.packages.loopback import build_wheel
+from tests.processes import descriptors_left
 from tests.services import ROOT, ServerProcess
-from tests.wasm.direct import SPEC, new_backend, usual_cache
+from tests.wasm.direct import SPEC, new_backend
 
 # With a comma, Deno is allowed a folder above, which could hide a fault in following the links.
 ODD = ["a b #é%41?", "a, b"]
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links and resource limits")
-
-
-@pytest.fixture
-async def prepared():
-    backend = new_backend(usual_cache())
-    await backend.prepare([], no_progress)
-    yield backend
-    await backend.close()
 
 
 def linked_folder(tmp_path, name, odd=ODD[0]):
@@ -157,25 +149,12 @@ def test_a_server_that_starts_with_256_descriptors_gets_more(serve):
 @posix
 @pytest.mark.parametrize("spare", [0, 1, 4])
 async def test_a_lack_of_descriptors_names_the_limit_and_spares_the_cache(prepared, tmp_path, spare):
-    import resource
-
     backend = new_backend(linked_cache(prepared, tmp_path))
     await backend.prepare([], no_progress)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 20, hard))
-    held = []
     try:
-        with pytest.raises(OSError, match="Too many"):
-            while True:
-                held.append(os.open(os.devnull, os.O_RDONLY))
-        for _ in range(spare):
-            os.close(held.pop())
-        with pytest.raises(ServiceError, match="ulimit") as caught:
+        with descriptors_left(spare), pytest.raises(ServiceError, match="ulimit") as caught:
             await backend.create(SPEC, no_progress)
     finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-        for descriptor in held:
-            os.close(descriptor)
         await backend.close()
     assert caught.value.reason is Reason.BACKEND_UNAVAILABLE
     assert all(map(cache.is_intact, backend._runtime._files()))

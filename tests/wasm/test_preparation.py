@@ -14,7 +14,6 @@ import sys
 import tarfile
 import threading
 import zipfile
-from pathlib import Path
 
 import pytest
 
@@ -23,12 +22,12 @@ from executor_server.backends.wasm import release
 from executor_server.errors import Reason, ServiceError
 from executor_server.packages import Wheel
 from executor_server.progress import no_progress
+from tests.services import ROOT
 from tests.wasm.direct import SPEC, new_backend, usual_cache
 
 pytestmark = pytest.mark.slow
 
 PREPARE = [sys.executable, "-m", "tests.wasm.direct"]
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +50,7 @@ def copy(prepared, tmp_path, monkeypatch):
     folder = root / "wasm" / release.VERSION
     (folder / "pyodide").mkdir(parents=True)
     for path in prepared._files():
-        for each in (path, path.with_name(path.name + ".seal")):
+        for each in (path, cache.seal_of(path)):
             shutil.copy2(each, folder / each.relative_to(prepared.folder))
     return root
 

@@ -29,8 +29,10 @@ class StandIn:
     """Serves one provider's protocol on its reserved loopback port.
 
     The operations are `create`, `list`, `remove`, `inspect`, `extend`, `start`, `write` and `read`.
+    A fault set on `*` meets every operation.
     The faults are `rate_limit`, `quota`, `outage`, `hang` (never act), `late` (act once `release` is called),
     `late_reply` (act, and reply once it is called) and `lost_reply` (act, and drop the connection).
+    Modal also has `throttle`, a rate limit that says how long to wait.
     """
 
     name = ""

@@ -252,7 +252,6 @@ class E2BStandIn(StandIn):
 
     async def _send_input(self, request, machine, message):
         data = base64.b64decode(message["input"]["stdin"])
-        machine.received_bytes += len(data)
         if command := self._command(machine, message):
             with contextlib.suppress(ConnectionError):
                 await command.process.write(data)

@@ -67,7 +67,6 @@ class Machine:
         # Why it ended, or None.
         self.ended = None
         self.paused = False
-        self.received_bytes = 0
         self._tasks = []
         self._expiry = None
         self.expire_in(seconds)

@@ -323,7 +323,6 @@ class ModalStandIn(StandIn):
             raise GRPCError(Status.INVALID_ARGUMENT, "a gap in stdin")
         fresh = request.data[found.written - request.offset :]
         found.written += len(fresh)
-        self._running(request).received_bytes += len(fresh)
         try:
             await found.process.write(fresh)
         except ConnectionError:
