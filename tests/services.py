@@ -1,5 +1,6 @@
 """Server processes for tests, and what to do when a service that a test needs is not there."""
 
+import asyncio
 import os
 import signal
 import socket
@@ -18,6 +19,14 @@ def missing(name, remedy):
     """Skip the test, or fail it if SANDGATE_TEST_REQUIRE names the service, as it does in CI."""
     required = name in os.environ.get("SANDGATE_TEST_REQUIRE", "").replace(",", " ").split()
     (pytest.fail if required else pytest.skip)(f"needs {name}: {remedy}")
+
+
+async def until(condition):
+    """Like `eventually`, but the event loop goes on meanwhile."""
+    async with asyncio.timeout(60):
+        while not (result := condition()):
+            await asyncio.sleep(0.01)
+    return result
 
 
 def free_port():

@@ -6,14 +6,12 @@ import subprocess
 import sys
 
 import httpx
-import pytest
 
 from tests.services import eventually, free_port
 
 
 class Gateway:
     def __init__(self, folder, *arguments):
-        pytest.importorskip("websockets")
         self.folder, self.token = folder, secrets.token_hex(12)
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}/base"

@@ -175,7 +175,6 @@ def test_a_check_names_a_missing_volume_as_dockers_does(engine, tmp_path):
 
 
 def test_no_engine(start, tmp_path):
-    pytest.importorskip("docker")
     with pytest.raises(BackendNotReadyError, match="No Docker engine answers"):
         start(host=f"unix://{tmp_path}/none")
 

@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import itertools
-import time
 
 import pytest
 
@@ -20,6 +19,7 @@ from executor_server.errors import Reason, ServiceError
 from executor_server.network_rule import NetworkRule
 from executor_server.progress import no_progress
 from executor_server.record import SessionRecord
+from tests.services import until
 
 CLOSED = NetworkRule()
 RECORD = SessionRecord(
@@ -114,13 +114,6 @@ async def kubernetes(cluster, tmp_path):
 
 def create(kubernetes, network=CLOSED, record=RECORD):
     return kubernetes.create(SandboxSpec(128, network, (), 60, 60, record), no_progress)
-
-
-async def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        await asyncio.sleep(0.01)
 
 
 async def test_on_eks_each_sandbox_is_closed_when_it_is_handed_out(cluster, kubernetes):

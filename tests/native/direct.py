@@ -1,6 +1,5 @@
 """The backend without a server, and ways to look at a sandbox."""
 
-import asyncio
 import contextlib
 import dataclasses
 import os
@@ -11,7 +10,7 @@ from executor_server.backends.base import Context
 from executor_server.backends.native import NativeBackend, NativeSettings
 from executor_server.packages import PackageStore
 from executor_server.record import SessionRecord
-from tests.services import ROOT, eventually
+from tests.services import ROOT
 from tests.wasm.direct import SPEC, usual_cache
 
 NOBODY = 65534
@@ -30,10 +29,6 @@ class _Closable(NativeBackend):
 def spec_of(tenant):
     record = SessionRecord("s", tenant, "native", 1, 0, 60, SPEC.memory_mb, SPEC.network)
     return dataclasses.replace(SPEC, record=record)
-
-
-async def until(condition):
-    return await asyncio.to_thread(eventually, condition)
 
 
 def inner_pids(process):

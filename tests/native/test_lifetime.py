@@ -15,10 +15,10 @@ from executor_server.backends.native import forks
 from executor_server.errors import Reason, ServiceError
 from executor_server.progress import no_progress
 from sandgate import Sandbox, errors
-from tests.native.direct import inner_pids, new_backend, spec_of, until
+from tests.native.direct import inner_pids, new_backend, spec_of
 from tests.packages.loopback import build_wheel
 from tests.processes import descriptors_left, running
-from tests.services import eventually, missing
+from tests.services import eventually, missing, until
 from tests.steps import value
 from tests.wasm.direct import SPEC
 

@@ -19,8 +19,9 @@ from executor_server.backends.native.python import Python
 from executor_server.errors import Reason, ServiceError
 from executor_server.packages import Wheel
 from executor_server.progress import no_progress
-from tests.native.direct import NOBODY, as_ordinary_user, new_backend, until
+from tests.native.direct import NOBODY, as_ordinary_user, new_backend
 from tests.packages.loopback import build_wheel
+from tests.services import until
 from tests.wasm.direct import SPEC
 
 AS_A_USER = """

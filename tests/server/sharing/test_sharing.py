@@ -22,6 +22,7 @@ from executor_server.sessions.registry import Registry
 from executor_server.sessions.shutdown import finish_starts, wind_down
 from executor_server.sessions.status import describe_status
 from executor_server.tasks import finish_spawned
+from tests.services import until
 
 pytestmark = pytest.mark.slow
 
@@ -68,12 +69,6 @@ async def stream(*messages, then=None):
         yield message
     if then is not None:
         await then.wait()
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.01)
 
 
 async def refusal(work):
