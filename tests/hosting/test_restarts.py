@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from sandgate import Client, SandboxExecutor, StepFailedError, errors
+from sandgate import Client, SandboxExecutor, errors
 from tests.services import eventually, restart
 
 pytestmark = pytest.mark.docker
@@ -91,7 +91,7 @@ def test_a_step_whose_container_went_with_the_server_is_not_run_again(host):
 
     with SandboxExecutor("docker", **server.red) as executor:
         executor.send_tools({"lose_both": lose_both})
-        with pytest.raises(StepFailedError, match="unknown"):
+        with pytest.raises(errors.SessionNotFoundError, match="unknown"):
             executor("lose_both()")
         assert calls == [1]
 
