@@ -106,7 +106,7 @@ def print_sizing(costs: dict[str, Cost], in_pod_mb: float, pod_kb: float, starts
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sessions", type=int, default=30)
+    parser.add_argument("--sessions", type=int, default=40, help="in each of two batches")
     parser.add_argument("--starts", type=int, default=3)
     parser.add_argument("--steps", type=int, default=1000)
     options = parser.parse_args()
@@ -126,6 +126,13 @@ def main() -> None:
             while made:
                 made.pop().close()
             time.sleep(5)
+
+        def start_batch() -> float:
+            """Return the starts a second."""
+            with ThreadPoolExecutor(8) as threads:
+                seconds = measuring.seconds(lambda: list(threads.map(start, ["cold"] * options.sessions)))
+            time.sleep(5)
+            return int(options.sessions) / seconds
 
         print(f"{measuring.machine()}.")
         measuring.heading("Times on a cluster", "Through `Client`", "Median (p99), in ms", "Runs")
@@ -149,20 +156,19 @@ def main() -> None:
             here.run("1 + 1")
         stepped = usage(holder, other)
         rest()
-        empty, began = usage(holder, other), time.perf_counter()
-        with ThreadPoolExecutor(8) as threads:
-            list(threads.map(start, ["cold"] * options.sessions))
-        rate = options.sessions / (time.perf_counter() - began)
-        time.sleep(5)
+        # The first batch is not counted, since growth that comes only once must not be scaled up.
+        start_batch()
+        half = usage(holder, other)
+        rate = start_batch()
         full = usage(holder, other)
         time.sleep(20)
         idle = usage(holder, other)
 
         count = options.sessions
-        columns = ("MB with none", "MB each", "CPU ms a start", "CPU ms a step", "Idle cores")
-        measuring.heading("What a session costs", f"With {count} sessions", *columns)
+        columns = (f"MB with {count}", "MB each", "CPU ms a start", "CPU ms a step", "Idle cores")
+        measuring.heading("What a session costs", f"From {count} to {2 * count} sessions", *columns)
         costs = {}
-        for part, (memory, seconds) in empty.items():
+        for part, (memory, seconds) in half.items():
             step = (stepped[part][1] - before[part][1]) / options.steps
             cost = costs[part] = Cost(
                 memory, (full[part][0] - memory) / count, (full[part][1] - seconds) / count, step
