@@ -1,9 +1,12 @@
 """Forks are sandboxes of their own."""
 
+import contextlib
+
 import pytest
 
 from sandgate import AsyncSandbox, Client, Sandbox, errors
 from tests.checkpoints.conftest import CONFIG, contents_of
+from tests.client.relay import Relay
 from tests.steps import crash, value
 
 
@@ -66,3 +69,22 @@ def test_bad_arguments_and_a_lost_sandbox_are_refused(start, client, tmp_path):
     with pytest.raises(errors.SandboxReplacedError, match="Nothing was saved"):
         box.save(tmp_path / "saved")
     assert (tmp_path / "saved").read_bytes() == before
+
+
+def test_a_fork_and_a_reset_wait_for_a_server_that_has_answered(start, server):
+    with contextlib.closing(Relay(server.address)) as relay, start(server=relay.address) as box:
+        value(box, "x = 1")
+        # The profile's name is in the first request for a session.
+        relay.cut_at(b"process")
+        with box.fork() as fork:
+            assert (value(fork, "x"), relay.cuts) == (1, 1)
+        relay.cut_at(b"process")
+        box.reset()
+        assert (value(box, "2"), relay.cuts) == (2, 2)
+
+
+def test_a_fork_does_not_wait_for_another_server(start, server):
+    with contextlib.closing(Relay(server.address)) as relay:
+        relay.cut_at(b"process")
+        with pytest.raises(errors.ServerUnavailableError):
+            start().fork(server=relay.address)

@@ -95,7 +95,7 @@ class Projects:
                 begin["time"], end["time"], *RESTARTS
             ):
                 return True
-            if outcome.endswith("UnavailableError") and as_if(outcome, kind="start"):
+            if outcome == "BackendUnavailableError" and as_if(outcome, kind="start"):
                 return True
         if outcome == "undelivered" and as_if("SessionNotFoundError"):
             return True

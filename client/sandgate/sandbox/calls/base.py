@@ -10,6 +10,7 @@ from ...client.session.calls import SessionCalls
 from ...client.stop import Stop
 from ...errors import ClosedError, ForkedError, SandboxReplacedError
 from ...results import Stats
+from ...transport.endpoint import Endpoint
 from ...transport.waiting import Waiting
 from ..attempts import ATTEMPTS, giving_up
 from ..contents import Contents
@@ -30,6 +31,8 @@ class SandboxBase:
         self.contents = Contents(options)
         self.session_id = ""
         self.closed = False
+        # The server that made the latest session, or a fork's original. The next session waits for it.
+        self.answered: Endpoint | None = None
         self._waiting = waiting
         self._attach_to = attach_to
         self._live: tuple[SessionCalls, Finalizer] | None = None
@@ -64,6 +67,7 @@ class SandboxBase:
 
     async def _open(self) -> SessionCalls:
         service, attach_to = self.options.connect(self._waiting), self._attach_to
+        service.connection.reached = service.connection.endpoint == self.answered
         try:
             if attach_to is None:
                 session = await self.options.create(service)
@@ -72,6 +76,7 @@ class SandboxBase:
         except BaseException:
             service.connection.close()
             raise
+        self.answered = service.connection.endpoint
         self.contents.follow(session, attached=attach_to is not None)
         self.session_id, self._attach_to, self._attached = session.id, None, attach_to is not None
         self._live = session, Finalizer(self, service.connection, session.id if attach_to is None else None)

@@ -97,6 +97,8 @@ class StateCalls(SandboxBase):
                 state = stack.enter_context(contextlib.closing(await session.save_state()))
                 saved.append((state, self.contents.history.mark(session)))
 
+            for fork in forks:
+                fork.answered = self.answered
             saving = functools.partial(self._restored, save, files=True)
             await together(self._waiting, [saving, *(fork._open for fork in forks)])
             loads = [functools.partial(fork._take_on, *saved[0], is_fork=True) for fork in forks]
