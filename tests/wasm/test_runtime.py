@@ -44,6 +44,21 @@ def interruptible():
         yield executor
 
 
+def test_an_interrupt_as_the_loop_stops_does_not_spoil_later_steps(wasm):
+    executor = wasm()
+    with pytest.raises(AgentError):
+        executor(
+            "import asyncio\n"
+            "loop = asyncio.get_running_loop()\n"
+            "def interrupted():\n"
+            "    del loop._run_forever_cleanup\n"
+            "    raise KeyboardInterrupt\n"
+            "loop._run_forever_cleanup = interrupted\n"
+            "await asyncio.sleep(0)"
+        )
+    assert executor("await asyncio.sleep(0.01)\nloop is asyncio.get_running_loop()").output is True
+
+
 def test_interrupt_during_a_tool_keeps_variables(wasm):
     executor = wasm()
     executor.send_tools({"stop": lambda: executor.interrupt()})
