@@ -88,3 +88,10 @@ def test_a_fork_does_not_wait_for_another_server(start, server):
         relay.cut_at(b"process")
         with pytest.raises(errors.ServerUnavailableError):
             start().fork(server=relay.address)
+
+
+def test_an_exception_is_copied_as_copyreg_says(start):
+    box = start()
+    value(box, "import copyreg\ncopyreg.pickle(EOFError, lambda _: (EOFError, ('new',)))\nkept = EOFError()")
+    with box.fork() as fork:
+        assert value(fork, "kept.args") == ("new",)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import _io
 import _thread
 import builtins
+import copyreg
 import marshal
 import re
 import sys
@@ -115,10 +116,7 @@ class VariablePickler(Pickler):
         if issubclass(kind, ModuleType):
             return self._module
         if issubclass(kind, BaseException):
-            plain = all(getattr(kind, name) is getattr(BaseException, name) for name in _REDUCERS)
-            if _is_stand_in(kind):
-                return _tool_exception
-            return _exception if plain and type(kind.__init__) is FunctionType else _own_or_tool_exception
+            return _exception_reducer(kind)
         reducer: Callable[[Any], Any] | None = None
         if home.startswith(_GUEST) and not home.startswith(f"{_GUEST}steps.sandbox_tools"):
             reducer = _of_the_guest
@@ -289,6 +287,15 @@ def _cached(function: Any) -> Any:
     state, options = dict(vars(function)), function.cache_parameters()
     del state["cache_parameters"]
     return rebuild.cached, (function.__wrapped__, options["maxsize"], options["typed"]), state
+
+
+def _exception_reducer(kind: Any) -> Callable[[Any], Any] | None:
+    if _is_stand_in(kind):
+        return _tool_exception
+    plain = all(getattr(kind, name) is getattr(BaseException, name) for name in _REDUCERS)
+    if plain and type(kind.__init__) is FunctionType:
+        return _exception
+    return None if kind in copyreg.dispatch_table else _own_or_tool_exception
 
 
 def _exception(error: BaseException) -> Any:
