@@ -7,11 +7,13 @@ import psutil
 import pytest
 
 
-def running(processes):
-    def runs(process):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+def runs(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
+
+def running(processes):
     return list(filter(runs, processes))
 
 

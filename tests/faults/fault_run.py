@@ -29,6 +29,7 @@ from tests.client.relay import Relay
 from tests.faults import processes, project
 from tests.faults.history import is_alarm, server_leaks, successes, untried, violations
 from tests.faults.secret_site import exposures, noting_site
+from tests.processes import running, runs
 from tests.services import ROOT, ServerProcess, eventually
 
 CONFIG = """
@@ -160,7 +161,7 @@ class FaultRun:
             self.descriptions.append(str(victim.as_dict(["cmdline", "environ"])))
             victim.kill()
         # A native sandbox's code runs on until its first process has ended.
-        eventually(lambda: not processes.runs(victim))
+        eventually(lambda: not runs(victim))
         return {"profile": profile}
 
     def cut(self, luck):
@@ -235,7 +236,7 @@ class FaultRun:
         if status := self.server.stop():
             found.append(f"the server exited with {status}")
         self.expect(found, "containers", self.containers)
-        self.expect(found, "processes", lambda: [one for one in self.descendants if processes.runs(one)])
+        self.expect(found, "processes", lambda: running(self.descendants))
         found += [f"the server logged {line}" for line in self.server.log.splitlines() if is_alarm(line)]
         texts = {name: (self.folder / name).read_text() for name in ("history", "log", "client-log")}
         found += exposures(texts | {"a sandbox's description": "".join(self.descriptions)})

@@ -19,12 +19,6 @@ def sandboxes(server_pid):
     return found
 
 
-def runs(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
 def _pids(pid):
     """A process's id in each of its namespaces, from the outermost."""
     return Path(f"/proc/{pid}/status").read_text().partition("NSpid:")[2].partition("\n")[0].split()
