@@ -38,7 +38,7 @@ class Guest:
     def __init__(self, driver: Driver, workspace: str) -> None:
         self.driver = driver
         self.environment = Environment(workspace, driver.threaded)
-        self.interrupts = Interrupts(self._on_stop_asked)
+        self.interrupts = Interrupts(self._on_stop_asked, driver.signal_again)
         self.link = Link(driver, self.interrupts, self.flush)
         self.output = Output(driver, self.interrupts, self.link)
         self.steps = Steps(driver, self.link, self.output, self.interrupts, self.environment)

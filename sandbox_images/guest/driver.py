@@ -58,6 +58,10 @@ class Driver:
     def wake(self) -> None:
         """Have the main thread call `Interrupts.deliver`, whatever it is running."""
 
+    def signal_again(self, job: Job) -> bool:
+        """Repeat soon the signal that asked the job to stop. Return False if that cannot be done."""
+        return False
+
     def flush_later(self) -> None:
         """Call `Output.flush` within a few hundredths of a second."""
 

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 _set_handler, _SIGINT = signal.signal, signal.SIGINT
+# Generators and coroutines, which run inside a task and can take any exception.
+_RESUMABLE = 0x20 | 0x80 | 0x200
+# A callback that is written in C may block for good, with a frame of asyncio's as the innermost.
+_MAX_DELAYS = 25
 
 
 class Job:
@@ -29,19 +33,21 @@ class Job:
         self.epoch = epoch
         self.asked_to_stop = False
         self.interrupted = False
+        self.delays = 0
         self.done = False
 
 
 class Interrupts:
     """Raises an interrupt only inside `allow`. As a context manager, it delays one until the block ends."""
 
-    def __init__(self, on_ask: Callable[[Job], None]) -> None:
+    def __init__(self, on_ask: Callable[[Job], None], signal_again: Callable[[Job], bool]) -> None:
         self.job: Job | None = None
         # Gives the id of the request that a SIGINT is meant for, on a backend that can tell.
         self.signalled_request: Callable[[], int | None] = lambda: None
         # Runs at the next safe point of the main thread, and may raise.
         self.pending: Callable[[], None] | None = None
         self._on_ask = on_ask
+        self._signal_again = signal_again
         self._main = get_ident()
         self._armed = False
         # The outermost frame in a `with` block. A count would stay up if an exception skipped the exit.
@@ -57,11 +63,11 @@ class Interrupts:
             except ValueError:
                 pass  # The guest is a thread of another program, which keeps its signals.
 
-    def _on_sigint(self, number: int, frame: object) -> None:
+    def _on_sigint(self, number: int, frame: FrameType | None) -> None:
         job = self.job
         if job is not None and self.signalled_request() in (None, job.id):
             self.ask(job)
-        self.deliver()
+        self.deliver(frame)
 
     def ask(self, job: Job) -> None:
         if not job.asked_to_stop:
@@ -88,7 +94,8 @@ class Interrupts:
             frame = frame.f_back
         return frame is not None
 
-    def deliver(self) -> None:
+    def deliver(self, frame: FrameType | None = None) -> None:
+        """A signal's handler gives the frame in which the signal landed."""
         if self._holder is not None and self._is_held():
             return
         if self._handlers:
@@ -97,6 +104,9 @@ class Interrupts:
         if job is None or not self._armed:
             return
         if job.asked_to_stop and not job.interrupted:
+            if frame and _runs_a_loop(frame) and job.delays < _MAX_DELAYS and self._signal_again(job):
+                job.delays += 1
+                return
             job.interrupted = True
             raise KeyboardInterrupt
         pending, self.pending = self.pending, None
@@ -127,3 +137,10 @@ class Interrupts:
         if self._holder is _getframe(1):
             self._holder = None
             self.deliver()
+
+
+def _runs_a_loop(frame: FrameType) -> bool:
+    """An exception here can leave an event loop marked as running, or a task that never gets a turn again."""
+    module = str(frame.f_globals.get("__name__"))
+    is_loops = module.startswith("asyncio.") or module == f"{__package__}.steps.event_loop"
+    return is_loops and not frame.f_code.co_flags & _RESUMABLE

@@ -139,3 +139,44 @@ def test_a_handler_that_the_code_left_neither_repeats_nor_loses_a_step(fresh):
         for _ in range(count % 50):
             fresh.process.send_signal(signal.SIGUSR1)
         assert fresh.finish(request)["value"] == count
+
+
+# Each step is interrupted at a new place in asyncio. Python handles signals as a call begins or returns.
+AT_EACH_CALL_IN_ASYNCIO = """
+import _signal, asyncio, sys
+
+struck = set()
+
+def strike(frame, event, _):
+    place = frame.f_code, frame.f_lasti, event
+    if frame.f_globals["__name__"].startswith("asyncio") and event != "c_call" and place not in struck:
+        struck.add(place)
+        sys.setprofile(None)
+        _signal.getsignal(_signal.SIGINT)(_signal.SIGINT, frame)
+
+async def turn():
+    for _ in range(3):
+        await asyncio.sleep(0)
+    return 1
+
+await turn()
+"""
+
+
+@pytest.mark.parametrize("code", ["await turn()", "asyncio.run(turn())"])
+def test_an_interrupt_at_any_call_in_asyncio_spoils_no_later_step(fresh, code):
+    fresh.value(AT_EACH_CALL_IN_ASYNCIO)
+    strikes = -1
+    while strikes < (strikes := fresh.value("sys.setprofile(None)\nlen(struck)")):
+        fresh.value("sys.setprofile(strike)")
+        result = fresh.run(code)
+        assert result.get("value") == 1 or result["failure"]["kind"] == "interrupted"
+        assert fresh.value("sys.setprofile(None)\nawait turn() + asyncio.run(turn())") == 2
+    assert strikes > 40
+
+
+def test_interrupt_reaches_a_loops_callback_that_blocks_in_c(fresh):
+    assert fresh.is_interrupted(
+        "import asyncio, os\nin_c = zip(map(os.write, [1], [b'1']), map(time.sleep, [500]))\n"
+        "asyncio.get_running_loop().call_soon(list, in_c)\nawait asyncio.sleep(500)"
+    )

@@ -44,7 +44,17 @@ def interruptible():
         yield executor
 
 
-def test_an_interrupt_as_the_loop_stops_does_not_spoil_later_steps(wasm):
+def test_interrupts_of_a_busy_event_loop_spoil_no_later_step(wasm):
+    executor = wasm(on_output=lambda text: "started" in text and executor.interrupt())
+    executor("import asyncio\nasync def turn():\n    while True: await asyncio.sleep(0)")
+    executor("async def both():\n    print('started')\n    await asyncio.gather(turn(), turn())")
+    for _ in range(30):
+        with pytest.raises(AgentError, match=r"(?i)interrupt"):
+            executor("try: asyncio.run(both())\nexcept BaseException as error: ended = error; raise")
+        assert executor("type(ended).__name__, ended.__context__").output == ("KeyboardInterrupt", None)
+
+
+def test_an_exception_as_the_loop_stops_does_not_spoil_later_steps(wasm):
     executor = wasm()
     with pytest.raises(AgentError):
         executor(
@@ -56,6 +66,7 @@ def test_an_interrupt_as_the_loop_stops_does_not_spoil_later_steps(wasm):
             "loop._run_forever_cleanup = interrupted\n"
             "await asyncio.sleep(0)"
         )
+    assert executor("asyncio.run(asyncio.sleep(0, 1))").output == 1
     assert executor("await asyncio.sleep(0.01)\nloop is asyncio.get_running_loop()").output is True
 
 

@@ -29,6 +29,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from _thread import LockType
     from collections.abc import Callable
+    from types import FrameType
     from typing import Any, NoReturn
 
     from ..driver import PendingRequest
@@ -56,6 +57,7 @@ class ThreadedDriver(Driver, Resident):
         self._main, self._writer = get_ident(), 0
         self._make_queues()
         self._children: StepChildren | None = None
+        self._stopping: Job | None = None
         self._original_stderr = private_copy(2)
         self._capture()
         self._first_descriptors = _open_descriptors()
@@ -103,8 +105,8 @@ class ThreadedDriver(Driver, Resident):
         for fd, original in self._originals.items():
             dup2(original, fd)
 
-    def _on_wake(self, number: int, frame: object) -> None:
-        self.guest.interrupts.deliver()
+    def _on_wake(self, number: int, frame: FrameType | None) -> None:
+        self.guest.interrupts.deliver(frame)
 
     def _run_handler(self, handler: Callable[[int, Any], object], number: int, frame: object) -> None:
         if self.guest.output.forked:
@@ -264,10 +266,14 @@ class ThreadedDriver(Driver, Resident):
         self._children = StepChildren()
 
     def stop_step(self, job: Job) -> None:
-        try:  # noqa: SIM105 - contextlib would slow the start
+        try:
             start_own_thread(self._stop_children, job)
+            self._stopping = job
         except RuntimeError:
             pass  # The step has used up the threads. What it started is still stopped when it ends.
+
+    def signal_again(self, job: Job) -> bool:
+        return job is self._stopping  # `_stop_children` wakes the main thread until the step ends.
 
     def _stop_children(self, job: Job) -> None:
         """An interrupted step may go on waiting for what it started, as `os.system` and pools do."""
@@ -285,7 +291,7 @@ class ThreadedDriver(Driver, Resident):
             children.stop()
 
     def end_step(self, job: Job) -> None:
-        children, self._children = self._children, None
+        children, self._children, self._stopping = self._children, None, None
         self._restore()
         if job.asked_to_stop and children is not None:
             children.stop(last=True)

@@ -18,6 +18,7 @@ import sys
 import sysconfig
 import time
 from collections.abc import Iterable
+from types import FrameType
 from typing import Any
 
 from ..drivers.inline import InlineDriver
@@ -60,6 +61,10 @@ class PyodideDriver(InlineDriver):
         if self._shared[_INTERRUPTED_REQUEST] == job.id:
             self.guest.interrupts.ask(job)
 
+    def signal_again(self, job: Job) -> bool:
+        self._shared[_INTERRUPTED_REQUEST] = -1  # The bridge then takes the server's flag for a new one.
+        return True
+
     def flush_later(self) -> None:
         self._shared[_FLUSH_WANTED] = 1
 
@@ -81,11 +86,11 @@ class PyodideDriver(InlineDriver):
         while (left := end - time.monotonic()) > 0:
             self._bridge.sleep(min(left, 3600) * 1000)
 
-    def _on_output_due(self, number: int, frame: object) -> None:
+    def _on_output_due(self, number: int, frame: FrameType | None) -> None:
         # The signal can land in the middle of a frame, and `deliver` waits for a safe point.
         interrupts = self.guest.interrupts
         interrupts.pending = interrupts.pending or self._flush_due
-        interrupts.deliver()
+        interrupts.deliver(frame)
 
     def _flush_due(self) -> None:
         self._shared[_FLUSH_WANTED] = 0

@@ -24,16 +24,8 @@ def _step_loop() -> asyncio.AbstractEventLoop:
     return _loop
 
 
-def _end_broken_run(loop: Any) -> None:
-    """An interrupt that lands as the loop starts or stops leaves it marked as running."""
-    if getattr(loop, "_thread_id", None) == threading.get_ident():
-        loop._thread_id, loop._stopping = None, False
-        asyncio._set_running_loop(None)
-
-
 def run_step(coroutine: Coroutine[Any, Any, Any]) -> None:
     loop = _step_loop()
-    _end_broken_run(loop)
     asyncio.set_event_loop(loop)
     earlier = asyncio.all_tasks(loop)
     task = loop.create_task(coroutine)

@@ -62,6 +62,14 @@ def repair_builtins() -> None:
                 current[name] = original
 
 
+def forget_running_loop() -> None:
+    """None runs once a step has ended, but a signal handler that raised can leave one marked as running."""
+    events: Any = sys.modules.get("asyncio.events")
+    if hasattr(events, "_set_running_loop") and (loop := events._get_running_loop()):
+        loop._thread_id, loop._stopping = None, False
+        events._set_running_loop(None)
+
+
 def import_mentioned(source: str, namespace: dict[str, Any]) -> None:
     """Import those of the expected modules that `source` names. All of them would slow the start."""
     for name in _mentions(source):

@@ -193,6 +193,8 @@ class Steps:
             code = error.code if isinstance(error, SystemExit) else error
             os._exit(code if isinstance(code, int) else int(code is not None))
         namespace.repair_builtins()
+        if error is not None:
+            namespace.forget_running_loop()
         if getrecursionlimit() < _MIN_RECURSION_LIMIT:
             setrecursionlimit(_MIN_RECURSION_LIMIT)
 
