@@ -58,8 +58,8 @@ class Driver:
     def wake(self) -> None:
         """Have the main thread call `Interrupts.deliver`, whatever it is running."""
 
-    def signal_again(self, job: Job) -> bool:
-        """Repeat soon the signal that asked the job to stop. Return False if that cannot be done."""
+    def signal_again(self) -> bool:
+        """Repeat an interrupt's signal within milliseconds. Return False if that cannot be done."""
         return False
 
     def flush_later(self) -> None:

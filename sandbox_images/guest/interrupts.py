@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 _set_handler, _SIGINT = signal.signal, signal.SIGINT
+_LOOP_MODULES = ("asyncio.", f"{__package__}.steps.event_loop")
+_LOOP_RUNNERS = ("run_forever", "run_until_complete", "run_step", "call_outside_loop")
 # Generators and coroutines, which run inside a task and can take any exception.
 _RESUMABLE = 0x20 | 0x80 | 0x200
 # A callback that is written in C may block for good, with a frame of asyncio's as the innermost.
@@ -40,7 +42,7 @@ class Job:
 class Interrupts:
     """Raises an interrupt only inside `allow`. As a context manager, it delays one until the block ends."""
 
-    def __init__(self, on_ask: Callable[[Job], None], signal_again: Callable[[Job], bool]) -> None:
+    def __init__(self, on_ask: Callable[[Job], None], signal_again: Callable[[], bool]) -> None:
         self.job: Job | None = None
         # Gives the id of the request that a SIGINT is meant for, on a backend that can tell.
         self.signalled_request: Callable[[], int | None] = lambda: None
@@ -104,7 +106,7 @@ class Interrupts:
         if job is None or not self._armed:
             return
         if job.asked_to_stop and not job.interrupted:
-            if frame and _runs_a_loop(frame) and job.delays < _MAX_DELAYS and self._signal_again(job):
+            if _runs_a_loop(frame) and job.delays < _MAX_DELAYS and self._signal_again():
                 job.delays += 1
                 return
             job.interrupted = True
@@ -139,8 +141,15 @@ class Interrupts:
             self.deliver()
 
 
-def _runs_a_loop(frame: FrameType) -> bool:
-    """An exception here can leave an event loop marked as running, or a task that never gets a turn again."""
-    module = str(frame.f_globals.get("__name__"))
-    is_loops = module.startswith("asyncio.") or module == f"{__package__}.steps.event_loop"
-    return is_loops and not frame.f_code.co_flags & _RESUMABLE
+def _runs_a_loop(frame: FrameType | None) -> bool:
+    """Whether asyncio is starting a loop, stopping it, or between two of its tasks.
+
+    An exception there can leave the loop marked as running, or a task that never gets a turn again.
+    """
+    while frame and str(frame.f_globals.get("__name__")).startswith(_LOOP_MODULES):
+        if frame.f_code.co_flags & _RESUMABLE:
+            break
+        if frame.f_code.co_name in _LOOP_RUNNERS:
+            return True
+        frame = frame.f_back
+    return False

@@ -180,3 +180,21 @@ def test_interrupt_reaches_a_loops_callback_that_blocks_in_c(fresh):
         "import asyncio, os\nin_c = zip(map(os.write, [1], [b'1']), map(time.sleep, [500]))\n"
         "asyncio.get_running_loop().call_soon(list, in_c)\nawait asyncio.sleep(500)"
     )
+
+
+def test_an_interrupt_is_not_held_back_in_asyncios_other_code(fresh):
+    fresh.value(AT_EACH_CALL_IN_ASYNCIO)
+    fresh.value("queue, went_on = asyncio.Queue(), False")
+    result = fresh.run("sys.setprofile(strike)\nqueue.put_nowait(1)\nwent_on = True")
+    assert result["failure"]["kind"] == "interrupted" and fresh.value("went_on") is False
+
+
+@pytest.mark.parametrize("wait", ["await {}", "loop.run_until_complete({})"])
+def test_an_interrupt_just_after_a_wait_has_ended_cuts_no_later_step_short(fresh, wait):
+    fresh.value(
+        "import asyncio\nloop = asyncio.get_running_loop()\nawait asyncio.sleep(0)\n"
+        "def block(): print(1); time.sleep(500)\n"
+        "async def leave(): loop.call_soon(block)"
+    )
+    assert fresh.is_interrupted(wait.format("leave()"))
+    assert fresh.value("await asyncio.sleep(0.01, 2)") == 2

@@ -57,7 +57,6 @@ class ThreadedDriver(Driver, Resident):
         self._main, self._writer = get_ident(), 0
         self._make_queues()
         self._children: StepChildren | None = None
-        self._stopping: Job | None = None
         self._original_stderr = private_copy(2)
         self._capture()
         self._first_descriptors = _open_descriptors()
@@ -249,6 +248,17 @@ class ThreadedDriver(Driver, Resident):
     def wake(self) -> None:
         _kill_thread(self._main, _WAKE)
 
+    def signal_again(self) -> bool:
+        try:
+            start_own_thread(self._wake_soon)
+        except RuntimeError:
+            return False  # The step has used up the threads.
+        return True
+
+    def _wake_soon(self) -> None:
+        sleep(0.001)
+        self.wake()
+
     def flush_later(self) -> None:
         if (now := monotonic()) >= self._flush_at:
             self._write_queue.put(now + _FLUSH_SECONDS)
@@ -266,14 +276,10 @@ class ThreadedDriver(Driver, Resident):
         self._children = StepChildren()
 
     def stop_step(self, job: Job) -> None:
-        try:
+        try:  # noqa: SIM105 - contextlib would slow the start
             start_own_thread(self._stop_children, job)
-            self._stopping = job
         except RuntimeError:
             pass  # The step has used up the threads. What it started is still stopped when it ends.
-
-    def signal_again(self, job: Job) -> bool:
-        return job is self._stopping  # `_stop_children` wakes the main thread until the step ends.
 
     def _stop_children(self, job: Job) -> None:
         """An interrupted step may go on waiting for what it started, as `os.system` and pools do."""
@@ -291,7 +297,7 @@ class ThreadedDriver(Driver, Resident):
             children.stop()
 
     def end_step(self, job: Job) -> None:
-        children, self._children, self._stopping = self._children, None, None
+        children, self._children = self._children, None
         self._restore()
         if job.asked_to_stop and children is not None:
             children.stop(last=True)

@@ -61,7 +61,7 @@ class PyodideDriver(InlineDriver):
         if self._shared[_INTERRUPTED_REQUEST] == job.id:
             self.guest.interrupts.ask(job)
 
-    def signal_again(self, job: Job) -> bool:
+    def signal_again(self) -> bool:
         self._shared[_INTERRUPTED_REQUEST] = -1  # The bridge then takes the server's flag for a new one.
         return True
 

@@ -24,6 +24,18 @@ def _step_loop() -> asyncio.AbstractEventLoop:
     return _loop
 
 
+def _finish(task: asyncio.Future[Any]) -> Any:
+    """Not `run_until_complete`: its callback can outlast an interrupt, and would stop a later run."""
+    loop, waiting = task.get_loop(), True
+    task.add_done_callback(lambda _: loop.stop() if waiting else None)
+    try:
+        while not task.done():
+            loop.run_forever()
+    finally:
+        waiting = False
+    return task.result()
+
+
 def run_step(coroutine: Coroutine[Any, Any, Any]) -> None:
     loop = _step_loop()
     asyncio.set_event_loop(loop)
@@ -42,13 +54,13 @@ def run_step(coroutine: Coroutine[Any, Any, Any]) -> None:
 
     asyncio.run = run_nested
     try:
-        loop.run_until_complete(task)
+        _finish(task)
     except (KeyboardInterrupt, SystemExit):
         stopped = asyncio.all_tasks(loop) - earlier
         for each in stopped:
             each.cancel()
         if stopped:
-            loop.run_until_complete(asyncio.wait(stopped, timeout=0.5))
+            _finish(loop.create_task(asyncio.wait(stopped, timeout=0.5)))
         raise
     finally:
         asyncio.run = run
@@ -87,7 +99,7 @@ def complete(awaitable: Awaitable[Any]) -> Any:
 def _run_on(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[Any]) -> Any:
     task = asyncio.ensure_future(awaitable, loop=loop)
     try:
-        return call_outside_loop(lambda: loop.run_until_complete(task))
+        return call_outside_loop(lambda: _finish(task))
     finally:
         task.cancel()
 
