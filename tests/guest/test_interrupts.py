@@ -198,3 +198,19 @@ def test_an_interrupt_just_after_a_wait_has_ended_cuts_no_later_step_short(fresh
     )
     assert fresh.is_interrupted(wait.format("leave()"))
     assert fresh.value("await asyncio.sleep(0.01, 2)") == 2
+
+
+def test_a_step_that_is_slow_to_clean_up_leaves_no_task_for_the_next(fresh):
+    assert fresh.is_interrupted(
+        "import asyncio\nasyncio.get_running_loop().call_soon(print, 1)\n"
+        "try: await asyncio.sleep(500)\nfinally: await asyncio.sleep(500)"
+    )
+    assert fresh.value("await asyncio.sleep(0)\nlen(asyncio.all_tasks())") == 1
+
+
+def test_a_step_that_its_signal_handler_ends_leaves_no_task_for_the_next(fresh):
+    assert "TimeoutError" in fresh.error(
+        "import asyncio, signal\ndef ring(*_): raise TimeoutError\nsignal.signal(signal.SIGALRM, ring)\n"
+        "signal.setitimer(0, 0.1)\nawait asyncio.sleep(500)"
+    )
+    assert fresh.value("await asyncio.sleep(0)\nlen(asyncio.all_tasks())") == 1

@@ -55,15 +55,23 @@ def run_step(coroutine: Coroutine[Any, Any, Any]) -> None:
     asyncio.run = run_nested
     try:
         _finish(task)
-    except (KeyboardInterrupt, SystemExit):
-        stopped = asyncio.all_tasks(loop) - earlier
-        for each in stopped:
-            each.cancel()
-        if stopped:
-            _finish(loop.create_task(asyncio.wait(stopped, timeout=0.5)))
+    except BaseException as error:
+        # A signal handler's exception ends the step too, and leaves its task waiting.
+        if isinstance(error, (KeyboardInterrupt, SystemExit)) or not task.done():
+            _cancel_new_tasks(loop, earlier)
         raise
     finally:
         asyncio.run = run
+
+
+def _cancel_new_tasks(loop: asyncio.AbstractEventLoop, earlier: set[asyncio.Task[Any]]) -> None:
+    """Cancel again those that are slow to clean up, or they would go on inside a later step."""
+    for seconds in (0.5, 0.1, 0.1, 0.1):
+        if not (tasks := asyncio.all_tasks(loop) - earlier):
+            return
+        for task in tasks:
+            task.cancel()
+        _finish(loop.create_task(asyncio.wait(tasks, timeout=seconds)))
 
 
 def call_outside_loop(function: Callable[[], Any]) -> Any:
