@@ -27,7 +27,7 @@ from tests.backends import native
 from tests.backends.docker import connect
 from tests.client.relay import Relay
 from tests.faults import processes, project
-from tests.faults.history import is_alarm, server_leaks, successes, untried, violations
+from tests.faults.history import is_alarm, read_events, server_leaks, successes, untried, violations
 from tests.faults.secret_site import exposures, noting_site
 from tests.processes import running, runs
 from tests.services import ROOT, ServerProcess, eventually
@@ -222,7 +222,7 @@ class FaultRun:
         found = [
             f"{name} exited with {status}" for name, one in self.workers.items() if (status := one.wait(300))
         ]
-        events = [json.loads(line) for line in (self.folder / "history").read_text().splitlines()]
+        events = read_events((self.folder / "history").read_text())
         found += violations(events)
         self.relay.close()
         # The baseline has the native backend's fork server, whose absence would hide a leak.

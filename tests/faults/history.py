@@ -1,5 +1,6 @@
 """Judges a fault run from what its workers and its faults recorded."""
 
+import json
 import os
 import re
 from collections import Counter, defaultdict
@@ -19,6 +20,11 @@ POOLS = {
     "thread asyncio": min(32, os.cpu_count() + 4),
     "thread event_engine": 32,
 }
+
+
+def read_events(text):
+    """A kill can cut a worker's write short, and the next record then follows on the same line."""
+    return [json.loads(line[line.rindex('{"event": ') :]) for line in text.splitlines()]
 
 
 def violations(events):

@@ -7,7 +7,7 @@ import pytest
 from sandgate import Client
 from sandgate_conformance.keyed_site import VALUE
 from tests.faults import fault_run
-from tests.faults.history import is_alarm, server_leaks, untried, violations
+from tests.faults.history import is_alarm, read_events, server_leaks, untried, violations
 
 
 @pytest.mark.docker
@@ -208,3 +208,8 @@ def test_the_server_may_keep_only_what_it_pools(leak):
     after = before | {"descriptor idle connection": 6, "thread docker": 6}
     assert server_leaks(before, after) == {}
     assert server_leaks(before, after | leak) == dict.fromkeys(leak, 1)
+
+
+def test_a_record_that_a_kill_cut_short_does_not_hide_the_next():
+    text = '{"event": "begin"}\n{"event": "end", "stdout": "cu{"event": "fault", "kind": "kill_client"}\n'
+    assert read_events(text) == [{"event": "begin"}, {"event": "fault", "kind": "kill_client"}]
