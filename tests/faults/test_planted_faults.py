@@ -4,7 +4,6 @@ The other tests of the judge write its history themselves, so they cannot show t
 """
 
 import contextlib
-import json
 import os
 import random
 import shutil
@@ -15,7 +14,7 @@ from sandgate import Sandbox
 from sandgate_conformance.keyed_site import VALUE
 from tests.backends import native
 from tests.faults import in_sandbox
-from tests.faults.history import violations
+from tests.faults.history import read_events, violations
 from tests.faults.project import WEIGHTS, Project
 from tests.faults.secret_site import exposures, noting_site
 from tests.faults.worker import Worker
@@ -55,7 +54,7 @@ def judge(server, tmp_path):
             os.close(worker.history)
         history = (tmp_path / "history").read_text()
         texts = {"the history": history, "the log": server.log[earlier:]}
-        return "\n".join([*violations(map(json.loads, history.splitlines())), *exposures(texts)])
+        return "\n".join([*violations(read_events(history)), *exposures(texts)])
 
     return judge
 
