@@ -25,8 +25,10 @@ def threads():
 def idle_connections():
     """The descriptors that wait in the docker SDK's pool. One that was never given back is not among them."""
     pool_type = getattr(sys.modules.get("urllib3"), "HTTPConnectionPool", ())
-    pools = [one.pool for one in gc.get_objects() if issubclass(type(one), pool_type) and one.pool]
-    return {each.sock.fileno() for pool in pools for each in list(pool.queue) if each and each.sock}
+    # Other threads go on meanwhile, so a pool may be half made, and a connection may close.
+    pools = [getattr(one, "pool", None) for one in gc.get_objects() if issubclass(type(one), pool_type)]
+    sockets = [each.sock for pool in pools if pool for each in list(pool.queue) if each]
+    return {one.fileno() for one in sockets if one}
 
 
 def descriptors():
@@ -43,11 +45,16 @@ def descriptors():
             yield f"descriptor {kind}"
 
 
+def tasks():
+    for coroutine in (task.get_coro() for task in asyncio.all_tasks()):
+        # What closes an asynchronous generator has no name of its own.
+        yield "task " + getattr(coroutine, "__qualname__", type(coroutine).__name__)
+
+
 def report(*_):
     gc.collect()
-    tasks = [f"task {task.get_coro().__qualname__}" for task in asyncio.all_tasks()]
     path = Path(os.environ["FAULT_RUN_CENSUS"])
-    path.with_suffix(".part").write_text(json.dumps(Counter([*threads(), *descriptors(), *tasks])))
+    path.with_suffix(".part").write_text(json.dumps(Counter([*threads(), *descriptors(), *tasks()])))
     path.with_suffix(".part").rename(path)
 
 
