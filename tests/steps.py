@@ -3,6 +3,8 @@
 import textwrap
 
 CRASH = "import os; os._exit(1)"
+# The process backend takes this signal for a loss from outside.
+VANISH = "import signal; signal.raise_signal(signal.SIGTERM)"
 
 
 def value(runner, code, **variables):
@@ -11,7 +13,7 @@ def value(runner, code, **variables):
     return result.value
 
 
-def crash(client, session_id):
+def crash(client, session_id, how=CRASH):
     """End the sandbox between two of its owner's calls."""
     with client.attach(session_id) as other:
-        assert other.run(CRASH).error.sandbox_replaced
+        assert other.run(how).error.sandbox_replaced

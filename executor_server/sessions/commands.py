@@ -44,7 +44,7 @@ class Owner(Protocol):
     guest: Guest | None
     refusal: ServiceError | None
     used: float
-    last_ending: str
+    last_ending: Ending
 
     @property
     def running(self) -> bool: ...
@@ -277,7 +277,7 @@ class SessionCommands:
 
     def _lost(self) -> ServiceError:
         session = self._session
-        message = f"{session.last_ending} {_MAY_HAVE_RUN} The sandbox's variables and files are gone."
+        message = f"{session.last_ending.message} {_MAY_HAVE_RUN} The sandbox's variables and files are gone."
         return session.refusal or ServiceError(
             Reason.COMMAND_NOT_FOUND, message, generation=session.record.generation
         )

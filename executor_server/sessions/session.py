@@ -75,7 +75,7 @@ class Session:
         self._paused_until = 0.0
         self._starting: asyncio.Task[bool] | None = None
         self._storing: asyncio.Task[None] | None = None
-        self.last_ending = "The sandbox was lost."
+        self.last_ending = Ending(Cause.VANISHED, "The sandbox was lost.")
         self._closed = False
 
     @property
@@ -157,7 +157,7 @@ class Session:
             self.on_moved()
             return
         self._observer.sandbox_lost(self.record, ending.cause)
-        self.last_ending = step_errors.with_advice(ending, self.record.memory_mb)
+        self.last_ending = Ending(ending.cause, step_errors.with_advice(ending, self.record.memory_mb))
         self.record = dataclasses.replace(self.record, generation=self.record.generation + 1)
         self.tools, self.last_step = frozenset(), 0
         self._paused_until = time.monotonic() + self.charge_restart()
@@ -377,8 +377,8 @@ class Session:
             self._replace()
 
     def _replaced(self) -> ServiceError:
-        message = f"{self.last_ending} {SEND_AGAIN}"
-        return ServiceError(Reason.SANDBOX_REPLACED, message, generation=self.record.generation)
+        message, cause = f"{self.last_ending.message} {SEND_AGAIN}", self.last_ending.cause
+        return ServiceError(Reason.SANDBOX_REPLACED, message, generation=self.record.generation, cause=cause)
 
     def _out_of_order(self, number: int) -> ServiceError:
         last = self.last_step

@@ -16,7 +16,7 @@ from sandgate.client.session.checkpoints import CheckpointCalls, StateRequests
 from sandgate.sandbox.state import keeper
 from tests.checkpoints.conftest import contents_of
 from tests.services import eventually
-from tests.steps import CRASH, crash, value
+from tests.steps import CRASH, VANISH, crash, value
 
 # Saving it makes the file `saving` in GATE, and goes on until the file `open` is there.
 SLOW_TO_SAVE = """
@@ -155,6 +155,20 @@ def test_a_state_that_ends_the_sandbox_which_loads_it_is_given_up(start, tmp_pat
     assert not error.rolled_back
     assert "Loading it ended the sandbox" in error.message
     assert value(box, "'FATAL' in globals(), 'bomb' in globals()") == (True, False)
+
+
+def test_a_state_is_not_blamed_for_losses_from_outside(start, client, monkeypatch):
+    box, load, left = start(recover=True), CheckpointCalls.load_state, [VANISH] * 2
+    value(box, "x = 1")
+
+    def load_in_a_dying_sandbox(*arguments, **options):
+        if left:
+            crash(client, box.session_id, left.pop())
+        return load(*arguments, **options)
+
+    monkeypatch.setattr(CheckpointCalls, "load_state", load_in_a_dying_sandbox)
+    assert box.run(CRASH).error.rolled_back and not left
+    assert value(box, "x") == 1
 
 
 @pytest.mark.parametrize("ending", ["close", "collect"])

@@ -14,7 +14,7 @@ from sandgate.sandbox.files import remote
 from sandgate.sandbox.files.outputs import Withheld
 from sandgate.transport.waiting import finish
 from tests.files.trees import edit, read, workspace, write
-from tests.steps import CRASH, crash
+from tests.steps import CRASH, VANISH, crash
 
 
 def test_delivered_changes_are_put_back_and_the_others_named(start, tmp_path, caplog):
@@ -164,22 +164,28 @@ def test_what_cannot_be_put_back_does_not_spoil_the_new_sandbox(start, tmp_path)
     assert "there/a" in box.run("").logs
 
 
-@pytest.mark.parametrize(("losses", "kept"), [(1, {"report": "1"}), (2, {})])
-def test_copies_are_given_up_only_if_two_sandboxes_end_while_they_are_put_back(
+@pytest.mark.parametrize(
+    ("losses", "kept"),
+    [([CRASH] * 2, {}), ([CRASH, *[VANISH] * 3], {"report": "1"}), ([VANISH] * 5, {})],
+    ids=["two crashes", "a crash and three from outside", "five from outside"],
+)
+def test_copies_are_given_up_only_if_they_seem_to_end_each_sandbox(
     start, client, tmp_path, monkeypatch, losses, kept
 ):
-    box, put, left = start(output_dir=tmp_path), remote.put, list(range(losses))
+    box, put, left = start(output_dir=tmp_path), remote.put, list(losses)
     edit(box, {"report": "1"})
     box.run(CRASH)
 
     def put_in_a_dying_sandbox(*arguments, **options):
         if left:
-            left.pop()
-            crash(client, box.session_id)
+            crash(client, box.session_id, left.pop(0))
         return put(*arguments, **options)
 
     monkeypatch.setattr(remote, "put", put_in_a_dying_sandbox)
-    assert ("are lost: report" in box.run("").logs) == (not kept)
+    if len(losses) >= 3:
+        with pytest.raises(errors.SandboxReplacedError, match="Call again"):
+            box.run("")
+    assert ("are lost: report" in box.run("").logs) == (not kept) and not left
     assert read(workspace(box)) == kept and read(tmp_path) == {"report": "1"}
 
 

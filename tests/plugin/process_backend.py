@@ -55,6 +55,8 @@ class Process(base.Sandbox):
     async def why_ended(self):
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.process.wait(), 2)
+        if self.process.returncode == -signal.SIGTERM:
+            return base.Ending(base.Cause.VANISHED, "The sandbox was ended from outside.")
         return base.Ending(base.Cause.CRASHED, f"The sandbox crashed with status {self.process.returncode}.")
 
     async def usage(self):

@@ -1,15 +1,31 @@
-"""How many sandboxes one call may lose before it gives up."""
+"""How many sandboxes one call may lose before it gives up, and when what they were sent is to blame."""
 
 from __future__ import annotations
 
 from executor_api.notices import SEND_AGAIN
 
-from ..errors import SandgateError
+from ..errors import SandboxReplacedError, SandgateError
 
 # A sandbox that is lost this often in a row is not going to hold what it is being sent.
 ATTEMPTS = 3
-# What has ended this many sandboxes is left out of the next, which is the call's last attempt.
-FATAL_LOSSES = ATTEMPTS - 1
+# The causes that say nothing about what the sandbox was being sent.
+_FROM_OUTSIDE = ("vanished", "expired", "unreachable")
+
+
+class Blame:
+    """Counts the sandboxes in a row that ended while they were being sent one thing."""
+
+    def __init__(self) -> None:
+        self._losses = self._own = 0
+
+    def add(self, error: SandboxReplacedError) -> bool:
+        """Return whether the next sandbox, which is a call's last attempt, should go without that thing.
+
+        Losses from outside get a second call. They count at all since a node may evict a pod for its files.
+        """
+        self._losses += 1
+        self._own += error.metadata.get("cause") not in _FROM_OUTSIDE
+        return self._own >= ATTEMPTS - 1 or self._losses >= 2 * ATTEMPTS - 1
 
 
 def giving_up(error: SandgateError) -> SandgateError:

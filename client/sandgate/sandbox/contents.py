@@ -97,8 +97,8 @@ class Contents:
             if (toolbox := new_tools or self.toolbox) is not None:
                 await self.send_tools(session, toolbox)
             current = await self.history.recover(session)
-        except SandboxReplacedError:
-            self.history.count_failed_recovery()
+        except SandboxReplacedError as error:
+            self.history.count_failed_recovery(error)
             raise
         if current is None:
             await self.variables.restore(session)

@@ -61,6 +61,7 @@ class ExecutorServiceStub(object):
     FAILED_PRECONDITION  SANDBOX_REPLACED     The request's generation is over, and the request had
     no lasting effect. The metadata key "generation" has
     the new one: send tools, variables and files again.
+    "cause" is the latest loss's, as in SandboxLost.
     and, when the sandbox must be made again, with the errors of CreateSession.
 
     Any call on files also works while a step waits for a ToolReply. Its FILE_ERROR has the metadata
@@ -285,6 +286,7 @@ class ExecutorServiceServicer(object):
     FAILED_PRECONDITION  SANDBOX_REPLACED     The request's generation is over, and the request had
     no lasting effect. The metadata key "generation" has
     the new one: send tools, variables and files again.
+    "cause" is the latest loss's, as in SandboxLost.
     and, when the sandbox must be made again, with the errors of CreateSession.
 
     Any call on files also works while a step waits for a ToolReply. Its FILE_ERROR has the metadata
@@ -811,6 +813,7 @@ class ExecutorService(object):
     FAILED_PRECONDITION  SANDBOX_REPLACED     The request's generation is over, and the request had
     no lasting effect. The metadata key "generation" has
     the new one: send tools, variables and files again.
+    "cause" is the latest loss's, as in SandboxLost.
     and, when the sandbox must be made again, with the errors of CreateSession.
 
     Any call on files also works while a step waits for a ToolReply. Its FILE_ERROR has the metadata

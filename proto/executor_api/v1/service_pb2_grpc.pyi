@@ -53,6 +53,7 @@ class ExecutorServiceStub:
       FAILED_PRECONDITION  SANDBOX_REPLACED     The request's generation is over, and the request had
                                                 no lasting effect. The metadata key "generation" has
                                                 the new one: send tools, variables and files again.
+                                                "cause" is the latest loss's, as in SandboxLost.
     and, when the sandbox must be made again, with the errors of CreateSession.
 
     Any call on files also works while a step waits for a ToolReply. Its FILE_ERROR has the metadata
@@ -381,6 +382,7 @@ class ExecutorServiceAsyncStub:
       FAILED_PRECONDITION  SANDBOX_REPLACED     The request's generation is over, and the request had
                                                 no lasting effect. The metadata key "generation" has
                                                 the new one: send tools, variables and files again.
+                                                "cause" is the latest loss's, as in SandboxLost.
     and, when the sandbox must be made again, with the errors of CreateSession.
 
     Any call on files also works while a step waits for a ToolReply. Its FILE_ERROR has the metadata
@@ -708,6 +710,7 @@ class ExecutorServiceServicer(metaclass=abc.ABCMeta):
       FAILED_PRECONDITION  SANDBOX_REPLACED     The request's generation is over, and the request had
                                                 no lasting effect. The metadata key "generation" has
                                                 the new one: send tools, variables and files again.
+                                                "cause" is the latest loss's, as in SandboxLost.
     and, when the sandbox must be made again, with the errors of CreateSession.
 
     Any call on files also works while a step waits for a ToolReply. Its FILE_ERROR has the metadata

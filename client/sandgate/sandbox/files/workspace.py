@@ -20,7 +20,7 @@ from ...errors import (
     SandboxReplacedError,
     UnenforceableError,
 )
-from ..attempts import FATAL_LOSSES
+from ..attempts import Blame
 from . import remote
 from .host import HostFile, Tree, upload_origin
 from .ignoring import Ignored
@@ -60,7 +60,7 @@ class Workspace:
         self._recovered: Collection[str] = ()
         self._overwritten: dict[str, None] = {}
         self._warned = ""
-        self._fatal_puts = 0
+        self._blame = Blame()
         self._shares: weakref.WeakKeyDictionary[Workspace, Share] = weakref.WeakKeyDictionary()
 
     def mark_replaced(self, *, attached: bool = False) -> None:
@@ -128,7 +128,7 @@ class Workspace:
         if not self.filled:
             if self.ledger.backups:
                 await self._put_back(session)
-            self.filled, self._fatal_puts = True, 0
+            self.filled, self._blame = True, Blame()
         self._warn()
 
     async def _put_back(self, session: SessionCalls) -> None:
@@ -149,10 +149,9 @@ class Workspace:
             except (SandboxFileError, InvalidRequestError):
                 # They may be what fills the disk, and then no later sandbox could be used.
                 ledger.give_up(edits)
-            except SandboxReplacedError:
-                # Or what ends the sandbox. But one loss can be chance, and must not cost them.
-                self._fatal_puts += 1
-                if self._fatal_puts >= FATAL_LOSSES:
+            except SandboxReplacedError as error:
+                # Or what ends the sandbox.
+                if self._blame.add(error):
                     ledger.give_up(edits)
                 raise
             self.host_changed(edits)

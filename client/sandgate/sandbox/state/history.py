@@ -16,6 +16,7 @@ from ...errors import (
     LimitExceededError,
     NotAllowedError,
     PackageUnavailableError,
+    SandboxReplacedError,
     SandgateError,
     SessionBusyError,
     StateError,
@@ -23,7 +24,7 @@ from ...errors import (
 )
 from ...protocol.command import CommandProtocol
 from ...transport.waiting import Blocking
-from ..attempts import FATAL_LOSSES
+from ..attempts import Blame
 from ..files.workspace import Workspace, WorkspaceMark
 from ..options import SandboxOptions, name_in
 from ..variables import SentVariables
@@ -56,7 +57,7 @@ class History:
         self.times_gone_back = 0
         self._variables = variables
         self._files = files
-        self._fatal_loads = 0
+        self._blame = Blame()
         variables.on_send = files.on_change = self.keeper.changed
 
     def mark(self, session: SessionCalls) -> Mark:
@@ -163,21 +164,19 @@ class History:
             return await self.recover(session)
         await self._variables.restore(session, self._variables.sent_since(copy.mark.variables))
         await self._files.recover(session, copy.mark.files)
-        current, self._fatal_loads = copy.mark.work is self.keeper.work, 0
+        current, self._blame = copy.mark.work is self.keeper.work, Blame()
         self.keeper.work = copy.mark.work
         self.notice = notices.recovered(left_out, current=current)
         _logger.warning("%r", self.notice)
         return current
 
-    def count_failed_recovery(self) -> None:
-        if self.keeper.copy is not None:
-            self._fatal_loads += 1
-            if self._fatal_loads >= FATAL_LOSSES:
-                self._give_up("Loading it ended the sandbox.")
+    def count_failed_recovery(self, error: SandboxReplacedError) -> None:
+        if self.keeper.copy is not None and self._blame.add(error):
+            self._give_up("Loading it ended the sandbox.")
 
     def _give_up(self, why: str) -> None:
         self.keeper.drop_copy()
-        self._fatal_loads, notice = 0, f"{notices.NOT_RECOVERED} {why}"
+        self._blame, notice = Blame(), f"{notices.NOT_RECOVERED} {why}"
         self.notice = "" if self.keeper.copy else notice
         _logger.warning("%r", notice)
 
