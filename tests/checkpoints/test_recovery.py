@@ -153,7 +153,7 @@ def test_a_state_that_ends_the_sandbox_which_loads_it_is_given_up(start, tmp_pat
     (tmp_path / "fatal").touch()
     error = box.run(CRASH).error
     assert not error.rolled_back
-    assert "Loading it ended the sandbox" in error.message
+    assert "could not be loaded. Each sandbox that tried was lost" in error.message
     assert value(box, "'FATAL' in globals(), 'bomb' in globals()") == (True, False)
 
 

@@ -189,6 +189,18 @@ def test_copies_are_given_up_only_if_they_seem_to_end_each_sandbox(
     assert read(workspace(box)) == kept and read(tmp_path) == {"report": "1"}
 
 
+@pytest.mark.parametrize("call", [lambda box, _: box.exec("true"), lambda box, to: box.download("p", to)])
+def test_a_call_that_is_refused_after_a_loss_names_the_lost_files(start, client, tmp_path, call):
+    box, source = start(), write(tmp_path / "p", {"a": "0"})
+    box.upload(source)
+    box.run("")
+    write(source, {"a": "changed on the host"})
+    crash(client, box.session_id)
+    with pytest.raises(errors.SandboxReplacedError, match="are lost: p/a"):
+        call(box, source)
+    assert "are lost: p/a" in box.run("").logs
+
+
 @pytest.mark.parametrize("call", [lambda box: box.run("1"), lambda box: box.exec("true")])
 def test_a_call_that_loses_each_sandbox_says_to_call_again(start, client, monkeypatch, call):
     box, restore = start(tools={"one": lambda: 1}), Contents.restore

@@ -10,6 +10,10 @@ from ..errors import SandboxReplacedError, SandgateError
 ATTEMPTS = 3
 # The causes that say nothing about what the sandbox was being sent.
 _FROM_OUTSIDE = ("vanished", "expired", "unreachable")
+# One loss can be chance.
+_FATAL_OWN_LOSSES = 2
+# Losses from outside must have a limit too, since a node may evict a pod for the size of its files.
+_FATAL_LOSSES = 5
 
 
 class Blame:
@@ -19,13 +23,10 @@ class Blame:
         self._losses = self._own = 0
 
     def add(self, error: SandboxReplacedError) -> bool:
-        """Return whether the next sandbox, which is a call's last attempt, should go without that thing.
-
-        Losses from outside get a second call. They count at all since a node may evict a pod for its files.
-        """
+        """Return whether the next sandbox should go without that thing."""
         self._losses += 1
         self._own += error.metadata.get("cause") not in _FROM_OUTSIDE
-        return self._own >= ATTEMPTS - 1 or self._losses >= 2 * ATTEMPTS - 1
+        return self._own >= _FATAL_OWN_LOSSES or self._losses >= _FATAL_LOSSES
 
 
 def giving_up(error: SandgateError) -> SandgateError:

@@ -16,6 +16,7 @@ from ..attempts import ATTEMPTS, giving_up
 from ..contents import Contents
 from ..finalizer import Finalizer
 from ..options import SandboxOptions
+from ..state.notices import sentences
 from ..toolbox import Toolbox
 
 T = TypeVar("T")
@@ -107,7 +108,8 @@ class SandboxBase:
         token = self.contents.files.token
         if self.contents.lost and self._refused_in.get(kind) is not token:
             self._refused_in[kind] = token
-            raise LostError(f"{what_happened} Call again for what the new sandbox holds.")
+            losses = self.contents.files.report_losses()
+            raise LostError(sentences(what_happened, losses, "Call again for what the new sandbox holds."))
 
     async def _restored(
         self,

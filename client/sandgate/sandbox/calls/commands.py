@@ -15,11 +15,16 @@ from ...client.turns import TakenError, Turns
 from ...errors import CommandNotFoundError, SandboxReplacedError
 from ...protocol.command import CommandProtocol
 from ..attempts import ATTEMPTS, giving_up
+from ..state.notices import sentences
 from .base import SandboxBase
 
 T = TypeVar("T")
 
 _LOOK_SECONDS = 0.002
+_NOT_RUN = (
+    "This command did not run: the sandbox was replaced, so earlier variables are gone, and so are changes "
+    "to files that had not reached the host."
+)
 
 
 class CommandCalls(SandboxBase):
@@ -43,10 +48,8 @@ class CommandCalls(SandboxBase):
             if self.contents.lost and self._told_of != (session.id, generation):
                 # The command was written for files that are gone, so its author decides whether to run it.
                 self._told_of = session.id, generation
-                raise SandboxReplacedError(
-                    "This command did not run: the sandbox was replaced, so earlier variables are gone, and "
-                    "so are changes to files that had not reached the host. Make again what you need."
-                )
+                losses = self.contents.files.report_losses()
+                raise SandboxReplacedError(sentences(_NOT_RUN, losses, "Make again what you need."))
             command.generation = generation
             if history.keeper.active:
                 history.commands.add(command)

@@ -129,7 +129,7 @@ class Workspace:
             if self.ledger.backups:
                 await self._put_back(session)
             self.filled, self._blame = True, Blame()
-        self._warn()
+        self.report_losses()
 
     async def _put_back(self, session: SessionCalls) -> None:
         ledger = self.ledger
@@ -175,7 +175,7 @@ class Workspace:
 
         overwritten = await remote.put(session, edits, origin, held_bytes=held_bytes)
         self._overwritten.update(dict.fromkeys(overwritten))
-        self._warn()
+        self.report_losses()
         self.ledger.add_source(root)
         self.ledger.uploads[top] = None
         for name, file in edits.items():
@@ -198,14 +198,14 @@ class Workspace:
 
     def take_losses(self) -> str:
         """Sentences about work on files that is gone, and of which the model has not been told."""
-        losses, self._warned = self._warn(), ""
+        losses, self._warned = self.report_losses(), ""
         self.ledger.lost.clear()
         self._overwritten.clear()
         self.inputs.renamed.clear()
         return losses
 
-    def _warn(self) -> str:
-        """Tell the caller at once, since there may be no further step."""
+    def report_losses(self) -> str:
+        """Warn the caller at once, since there may be no further step. The model is still to be told."""
         sentences = []
         if lost := self.ledger.lost:
             sentences.append(f"These files, or the latest changes to them, are lost: {listed(lost)}.")

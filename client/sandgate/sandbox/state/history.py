@@ -172,7 +172,7 @@ class History:
 
     def count_failed_recovery(self, error: SandboxReplacedError) -> None:
         if self.keeper.copy is not None and self._blame.add(error):
-            self._give_up("Loading it ended the sandbox.")
+            self._give_up("Each sandbox that tried was lost.")
 
     def _give_up(self, why: str) -> None:
         self.keeper.drop_copy()
