@@ -34,17 +34,30 @@ TIER_OF_FOLDER = {
 LONG_ON = {
     "docker": {
         "cli",
+        "dropin",
         "test_arrays_and_frames_bring_their_packages",
         "test_plots_come_back_as_images_also_after_an_error",
         "test_shown_plots_and_images_come_back",
     },
     "jupyter": {
         "test_agent.py",
+        "test_checkpoints.py",
+        "test_commands.py",
+        "test_exact_checkpoints.py",
         "test_network.py",
         "test_packages.py",
         "test_processes.py",
+        "test_usage.py",
         "test_memory_limit_is_named",
+        "test_step_that_will_not_stop_is_replaced_with_its_tools_and_sent_variables",
     },
+    "kubernetes": {
+        "state",
+        "test_agent.py",
+        "test_output.py",
+        "test_step_that_will_not_stop_is_replaced_with_its_tools_and_sent_variables",
+    },
+    "modal": {"state", "tools"},
 }
 
 # What `--portable` runs. It uses Wasm alone, and no signal, terminal, shell script or /proc.

@@ -10,6 +10,7 @@ from tests.client.relay import Relay
 from tests.steps import crash, value
 
 
+@pytest.mark.slow
 def test_a_fork_has_its_own_tools_files_limits_and_lifetime(start, tmp_path):
     (tmp_path / "data").write_text("given")
     box = start(

@@ -16,6 +16,7 @@ from tests.client.relay import Relay
 from tests.steps import CRASH, crash, value
 
 
+@pytest.mark.slow
 def test_the_ceiling_refuses_until_one_is_released(start):
     box = start("two")
     first, _ = box.checkpoint(), box.checkpoint()

@@ -15,6 +15,7 @@ def process(address_of):
     return ["--server", address_of("process")]
 
 
+@pytest.mark.slow
 def test_bytes_options_and_the_status_pass_through(process, tmp_path):
     line = 'cat > "$1"; od -An -tx1 "$1"; printf "$WORD\\n" >&2; exit 3'
     options = [*process, "-i", "-e", "WORD=word", "-o", tmp_path]
@@ -23,6 +24,7 @@ def test_bytes_options_and_the_status_pass_through(process, tmp_path):
     assert (tmp_path / "raw").read_bytes() == b"\xff\0"
 
 
+@pytest.mark.slow
 def test_a_timeout_and_a_wrong_command_line(process):
     refused(sandgate("exec", *process, "--timeout", 0.05, "-c", "sleep 600"), 124, "--timeout")
     refused(sandgate("exec", *process), 2, "-c LINE")
@@ -46,6 +48,7 @@ def test_a_terminal_gets_no_control_codes(process):
     assert shown.startswith("a") and "\x1b" not in shown and "\ufffd" in shown
 
 
+@pytest.mark.slow
 async def test_the_mcp_server_runs_commands(process):
     async with connected(*process, "--max-output-chars", 500) as tools:
         assert await tools.text("run_command", command="echo é | tee note") == "é"

@@ -203,7 +203,9 @@ async def test_an_image_as_the_last_value(address_of):
     assert Image.open(io.BytesIO(base64.b64decode(image.data))).getpixel((2, 1)) == (255, 0, 0)
 
 
-@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize(
+    "ending", [None, signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.long)]
+)
 def test_stdout_is_all_protocol_and_no_ending_leaves_a_session(wasm, client, ending):
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
     noisy = "import os; os.write(1, b'noise\\n'); print('{')"

@@ -47,6 +47,7 @@ def test_piped_input_goes_on_after_an_error_and_a_crash(wasm, tmp_path):
     assert "ZeroDivisionError" in done.err and "replaced" in done.err
 
 
+@pytest.mark.long
 def test_keeping_a_session_and_attaching_to_it(wasm, client):
     kept = sandgate("repl", *wasm, "--keep", stdin=b"x = 41")
     session_id = re.search(r"--session (\S+)", kept.err)[1]

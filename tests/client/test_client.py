@@ -112,6 +112,7 @@ def test_two_clients_share_a_session_and_do_not_fight(server, session, news, mon
     assert session.run("x").value == 3
 
 
+@pytest.mark.slow
 def test_an_executor_attaches_by_id_from_another_process(server, client):
     program = (
         "import sys, sandgate\n"
@@ -142,6 +143,7 @@ def test_closed_executors_leave_no_threads(server):
     eventually(lambda: {t.name for t in set(threading.enumerate()) - before} <= {"sandgate-release"})
 
 
+@pytest.mark.slow
 def test_a_held_session_outlives_its_lease_and_a_detached_one_does_not(serve):
     with Client(serve(PROCESS + "[lifetimes]\nlease_seconds = 3").address) as client:
         held = client.create_session("process")

@@ -106,6 +106,7 @@ def test_an_address_that_never_answered_fails_without_retrying(monkeypatch):
             SandboxExecutor(server=f"127.0.0.1:{unused.getsockname()[1]}")
 
 
+@pytest.mark.slow
 def test_after_a_restart_that_loses_the_session_reset_makes_another(serve):
     server = serve(PROCESS)
     with SandboxExecutor("process", server=server.address) as executor:

@@ -91,6 +91,7 @@ async def test_a_search_does_not_wait_again_for_a_server_that_failed(monkeypatch
         await shop.close()
 
 
+@pytest.mark.long
 def test_guards_that_would_guard_nothing_are_refused():
     refused(sandgate("mcp", "--deny", "drop"), 2, "--servers")
     refused(sandgate("mcp", "--servers", "any.json", env={"SANDGATE_MCP_PARENT": "1"}), 2, "started itself")

@@ -37,6 +37,7 @@ def test_the_data_science_image(engine, start):
     assert value(session, code) == (2, True)
 
 
+@pytest.mark.long
 def test_a_failed_build_shows_why_and_leaves_no_container(image):
     done = build(
         "datascience", "--base", image.name, "--network", "none", "--build-arg", "PIP_INDEX_URL=file:///none"

@@ -54,6 +54,7 @@ def test_wheels_suit_the_image_and_none_of_their_code_runs(serve, image, index):
         assert value(session, f"import sys; {child}") == b"0.5\n"
 
 
+@pytest.mark.long
 async def test_servers_that_build_the_same_layer_at_once(backend_with, index, image):
     first, second = backend_with(index=index), backend_with(index=index)
     copied = await asyncio.gather(copies(first, "alpha"), copies(first, "alpha"), copies(second, "alpha"))
@@ -63,6 +64,7 @@ async def test_servers_that_build_the_same_layer_at_once(backend_with, index, im
     assert len(image.layers()) == 2 and not image.containers()
 
 
+@pytest.mark.long
 async def test_a_new_image_under_the_same_name_gets_a_new_layer(backend_with, index, image):
     backend = backend_with(index=index)
     assert await copies(backend, "alpha")
@@ -79,6 +81,7 @@ async def test_a_cancelled_build_leaves_nothing(backend_with, index, image):
     assert build.cancelled() and not image.containers() and not image.layers()
 
 
+@pytest.mark.long
 def test_a_killed_servers_build_leaves_nothing(serve, image, index):
     slow = {f"slow/m{number}.py": "x = [1, 2, 3]\n" * 3000 for number in range(40)}
     index.add("slow", "1.0", files=slow)
@@ -107,6 +110,7 @@ async def test_a_wheel_that_cannot_be_unpacked_is_named(backend_with, index, ima
     assert not image.containers() and not image.layers()
 
 
+@pytest.mark.long
 def test_an_image_without_pyc_files_gets_them(start, image):
     # Most of the library keeps its files, or the test would be slow.
     image.extend(

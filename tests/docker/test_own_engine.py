@@ -119,6 +119,7 @@ def test_over_ssh(own, serve, tmp_path):
                 daemon.terminate()
 
 
+@pytest.mark.long
 async def test_the_least_recently_used_layer_goes_unless_it_is_in_use(own, backend_with, spec, index):
     backend = backend_with(index=index, package_sets=2, **own.settings)
     copied = [await copies(backend, name) for name in ("alpha", "beta", "alpha", "gamma", "alpha")]

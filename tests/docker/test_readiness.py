@@ -11,6 +11,7 @@ from tests.docker.registry import Registry
 from tests.services import ServerProcess
 
 
+@pytest.mark.long
 def test_doctor_starts_what_is_there_and_pulls_only_if_asked(engine, image, tmp_path):
     with Registry(engine.version()["Arch"], {"test": image.mark}) as registry:
         absent = f"{registry.address}/bare"

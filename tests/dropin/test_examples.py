@@ -24,6 +24,7 @@ def example(name):
     return runpy.run_path(str(ROOT / "examples" / name))
 
 
+@pytest.mark.long
 def test_text_to_sql():
     model = ScriptedModel(
         "query('DELETE FROM orders')",
@@ -33,6 +34,7 @@ def test_text_to_sql():
     assert "not authorized" in str(model.prompts[-1])
 
 
+@pytest.mark.long
 def test_retrieval():
     model = ScriptedModel("best = search_docs('Podman, gVisor?')[0]\nfinal_answer([best.page, best.text])")
     page, text = example("retrieval.py")["main"](model)
@@ -118,6 +120,7 @@ def test_out_of_memory(arguments_for):
     assert "memory limit" in str(model.prompts[2][-1])
 
 
+@pytest.mark.long
 def test_best_of_four(arguments_for):
     nearest = (
         "left, route[:] = route[1:], route[:1]\nwhile left:\n"

@@ -117,6 +117,7 @@ def test_what_smolagents_saved_as_local_reloads_in_a_sandbox():
     assert isinstance(local.python_executor, smolagents.LocalPythonExecutor)
 
 
+@pytest.mark.slow
 def test_neither_the_saved_app_nor_smolagents_loader_runs_code_on_the_host(tmp_path, monkeypatch):
     # No call is made to this model.
     with CodeAgent([place], InferenceClientModel("http://127.0.0.1:9", token="none"), name="saved") as agent:

@@ -120,6 +120,7 @@ def test_an_exception_at_any_bytecode_of_a_print_leaves_the_step_stoppable(trace
     assert traced.finish(request)["failure"]["kind"] == "interrupted" and traced.value("strikes") > 300
 
 
+@pytest.mark.slow
 def test_a_print_from_within_any_bytecode_tears_no_frame(traced):
     strikes, _ = traced.value("at_each_bytecode(lambda: echo(1), lambda: print('y' * 70_000))")
     printed = traced.logs.count("y")
@@ -163,6 +164,7 @@ await turn()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", ["await turn()", "asyncio.run(turn())"])
 def test_an_interrupt_at_any_call_in_asyncio_spoils_no_later_step(fresh, code):
     fresh.value(AT_EACH_CALL_IN_ASYNCIO)

@@ -207,6 +207,7 @@ def test_closing_the_standard_descriptors_lasts_one_step(fresh):
     assert fresh.logs == "back\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hog", ["bytes([1]) * 50_000_000", "[len(held)]"])
 def test_memory_error_is_survived(fresh, hog):
     fresh.run("import resource\nresource.setrlimit(resource.RLIMIT_DATA, (150 << 20, 150 << 20))")

@@ -11,6 +11,7 @@ from tests.packages.loopback import Index
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.long
 def test_prepared_packages_work_offline(serve, tmp_path):
     with Index() as index:
         for name in ("alpha", "beta", "gamma"):

@@ -80,6 +80,7 @@ def test_a_silent_guest_holds_up_nobody_and_keeps_its_session(start):
     assert (red.value(silent, "x"), red.get(silent).generation) == (42, 1)
 
 
+@pytest.mark.long
 def test_a_guest_that_stays_silent_is_replaced_in_the_end(start):
     server = start("lifetimes.orphan_seconds = 8")
     silent, _ = silence(server, server.wires()[0])
@@ -114,6 +115,7 @@ def test_sessions_outlast_an_engine_that_is_away_at_the_start(start, tmp_path_fa
         blue.get(session)
 
 
+@pytest.mark.long
 def test_an_engine_that_stays_away_is_not_waited_for_without_end(serve, tmp_path):
     profile = f'[profiles.docker]\nbackend = "docker"\nsettings.host = "unix://{tmp_path}/none"'
     wire = Wire(serve(f"lifetimes.orphan_seconds = 6\n{profile}").address)

@@ -46,6 +46,7 @@ def test_an_agent_keeps_its_variables_through_a_kill_and_then_a_rolling_update(s
     assert pods(f"sandgate.server={first.id}") == []
 
 
+@pytest.mark.long
 def test_a_frozen_replica_that_wakes_neither_drives_nor_destroys_what_it_lost(start):
     frozen, other = start(PROFILE, 2)
     session = frozen.wire.create()

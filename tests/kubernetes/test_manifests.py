@@ -56,6 +56,7 @@ def test_the_configuration_fits_the_deployment(objects):
     assert objects["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == template["metadata"]["labels"]
 
 
+@pytest.mark.long
 async def test_the_configuration_works_with_what_a_pod_is_given(account, tmp_path, monkeypatch):
     config = json.loads(account.read_text())
     cluster = config["clusters"][0]["cluster"]

@@ -90,6 +90,7 @@ def test_an_operator_can_accept_an_open_network_and_the_profile_says_so(server, 
         server.wire.create(profile="accepted", limits=pb.Limits(network={"mode": pb.NETWORK_MODE_CLOSED}))
 
 
+@pytest.mark.long
 def test_an_open_network_is_the_pods_own_only_on_an_embedded_server(server, site):
     with SandboxExecutor("kubernetes", network=True) as executor:
         assert executor(CONNECT.format(site)).output is True

@@ -1,3 +1,5 @@
+import pytest
+
 from executor_server import config
 from executor_server.app.shared import offline_catalog
 from executor_server.backends.base import Context
@@ -9,6 +11,7 @@ from tests.kubernetes.cluster import new_id, pods
 from tests.packages.loopback import Index
 
 
+@pytest.mark.long
 async def test_a_session_asks_the_index_nothing_after_prepare(account, tmp_path):
     server_id = new_id()
     with Index() as index:

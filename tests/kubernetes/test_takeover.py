@@ -4,6 +4,8 @@ import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from executor_api.v1 import session_pb2
 from tests.kubernetes.cluster import kubectl, name_of, pod_of, pods
 from tests.kubernetes.test_failover import PROFILE
@@ -11,6 +13,7 @@ from tests.server.wire import refused
 from tests.services import eventually
 
 
+@pytest.mark.long
 def test_a_silent_sandbox_holds_up_no_call_and_gets_as_long_as_a_step(start):
     first, second = start(PROFILE, 2)
     limits = [session_pb2.Limits(timeout_seconds=seconds) for seconds in (600, 600, 10)]
@@ -44,6 +47,7 @@ def test_a_silent_sandbox_holds_up_no_call_and_gets_as_long_as_a_step(start):
     assert second.wire.value(slow, "kept") == 1
 
 
+@pytest.mark.long
 def test_pods_have_an_owner_and_a_role_that_cannot_read_it_still_works(start, namespace):
     place = namespace()
     [server] = start(f'{PROFILE}settings.namespace = "{place}"')

@@ -37,6 +37,7 @@ with sandgate.Sandbox("native", memory_mb=64, backend_options={"pids": 16}) as b
 """
 
 
+@pytest.mark.slow
 def test_a_user_who_is_not_root(bubblewrap):
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
         if not os.geteuid():

@@ -40,6 +40,7 @@ def test_scripted_steps_are_named_as_such():
     assert printed.startswith("The steps are scripted") and printed.endswith(right_answer())
 
 
+@pytest.mark.long
 def test_a_configured_model_writes_the_steps():
     """A loopback stand-in for a chat API gives the model's replies."""
     requests = []

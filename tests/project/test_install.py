@@ -49,7 +49,7 @@ def test_git_url(tmp_path):
     assert run_demo(install(f"git+{ROOT.as_uri()}", tmp_path), tmp_path).endswith(right_answer())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_client_wheel_has_no_server_and_uses_a_shared_one(tmp_path, serve):
     wheel = build(ROOT / "deploy/client", tmp_path)
     names = zipfile.ZipFile(wheel).namelist()

@@ -50,6 +50,7 @@ def run(python, repository):
     return run
 
 
+@pytest.mark.long
 def test_a_sound_backend_passes(run):
     status, outcomes = run("sandgate_conformance", "--backend", "process", "-k", SOME)
     assert (status, list(outcomes.values())) == (0, ["passed"] * 10)
@@ -64,6 +65,7 @@ def test_a_broken_backend_fails(run, repository):
     assert outcomes["test_files_of_any_size_cross_whole[process-3000001]"] == "failure"
 
 
+@pytest.mark.long
 def test_cases_are_skipped_for_what_the_backend_lacks(run):
     options = ["--backend-options", '{"lacks": ["processes"]}', "--lacks", "isolation"]
     chosen = "exit_status or temporary_files or closed_by_default or missing_variable"

@@ -17,14 +17,14 @@ def collect_like_windows(*arguments):
     return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_portable_part_is_collected_without_what_windows_lacks():
     done = collect_like_windows("--portable")
     assert done.returncode == 0, done.stdout
     assert [path for path in tiers.PORTABLE if str(path.relative_to(ROOT)) not in done.stdout] == []
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_rest_is_not():
     done = collect_like_windows()
     assert done.returncode != 0 and "Windows cannot start" in done.stdout

@@ -102,7 +102,7 @@ def test_config_check(tmp_path, text, status, said):
     assert done.returncode == status and said in done.stdout + done.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_shorter_lease_spares_what_was_granted_and_the_client_adopts_it(serve):
     server = serve(f"lifetimes.lease_seconds = 12\n{PROCESS}")
     wire = Wire(server.address)

@@ -30,7 +30,8 @@ executor("import time; print('busy'); time.sleep(0.1); sum(range(10**13))")
 
 
 # With a permission there is no bubblewrap, and the lifeline is all that ends Deno.
-@pytest.mark.parametrize("permissions", [[], pytest.param(["allow-env=ABSENT"], marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("permissions", [[], ["allow-env=ABSENT"]])
 def test_busy_deno_dies_with_a_killed_server(permissions):
     with subprocess.Popen([sys.executable, "-c", BUSY, *permissions], stdout=subprocess.PIPE) as owner:
         try:

@@ -54,8 +54,9 @@ def linked_cache(prepared, tmp_path, odd=ODD[0]):
     return root
 
 
+@pytest.mark.slow
 @posix
-@pytest.mark.parametrize("odd", [ODD[0], pytest.param(ODD[1], marks=pytest.mark.slow)])
+@pytest.mark.parametrize("odd", ODD)
 def test_a_link_in_the_cache_and_in_the_temporary_folder(prepared, tmp_path, tmp_path_factory, odd):
     # Short enough for the embedded server to consider a socket in it.
     short = tmp_path_factory.mktemp("t") / odd

@@ -153,6 +153,7 @@ async def test_truncated_file_is_fetched_again(copy, mirror):
     assert await start_once(copy) == [f"Downloading Pyodide {release.VERSION}"]
 
 
+@pytest.mark.long
 async def test_damage_that_keeps_size_and_time_is_repaired(copy, mirror):
     snapshot = next(copy.rglob("snapshot-*.bin"))
     before = snapshot.stat()

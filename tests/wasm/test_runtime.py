@@ -44,6 +44,7 @@ def interruptible():
         yield executor
 
 
+@pytest.mark.slow
 def test_interrupts_of_a_busy_event_loop_spoil_no_later_step(wasm):
     executor = wasm(on_output=lambda text: "started" in text and executor.interrupt())
     executor("import asyncio\nasync def turn():\n    while True: await asyncio.sleep(0)")
@@ -134,6 +135,7 @@ def test_time_zones(run):
     assert run("len(zoneinfo.available_timezones())") > 500
 
 
+@pytest.mark.slow
 def test_host_zone_and_language_stay_out(monkeypatch):
     monkeypatch.setenv("TZ", "Asia/Seoul")
     monkeypatch.setenv("LC_ALL", "ko_KR.UTF-8")
@@ -193,6 +195,7 @@ def test_compiled_wheel(wasm, at_start):
     assert executor("import numpy as np\nfloat(np.linalg.det(np.eye(3) * 2))").output == pytest.approx(8)
 
 
+@pytest.mark.slow
 def test_library_installed_later_can_be_loaded(serve, tmp_path):
     from sandgate import SandboxExecutor
     from tests.packages.loopback import Mirror
@@ -232,6 +235,7 @@ def test_os_system_does_not_fail_in_silence(run):
         run("import os\nos.system('ls')")
 
 
+@pytest.mark.slow
 def test_the_model_is_told_of_numpys_narrow_integers(run):
     assert "int32" not in run.executor.instructions
     run.executor.install_packages(["numpy"])

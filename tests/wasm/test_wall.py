@@ -65,6 +65,7 @@ async def test_a_deno_with_every_permission_still_reaches_nothing(tmp_path):
         assert await worked(None) == ["read", "write", "connect", "signal", "run"]
 
 
+@pytest.mark.slow
 async def test_sandboxes_are_inside_it_unless_permissions_open_the_host(run, tmp_path):
     first_process = "import js\njs.Deno.pid == 1"
     assert run(first_process)

@@ -51,6 +51,7 @@ def test_exit_status_is_reported(shared):
     assert shared("import subprocess\nsubprocess.run('exit 3', shell=True).returncode").output == 3
 
 
+@pytest.mark.slow
 def test_processes_stop_with_their_step_and_earlier_ones_stay(make):
     executor = make(timeout=1)
     executor(COUNT_SLEEPERS + "import os, subprocess\nserver = subprocess.Popen(['sleep', '700'])")
@@ -88,6 +89,7 @@ def test_multiprocessing_runs_the_steps_functions(shared):
     assert shared(code).output == [9]
 
 
+@pytest.mark.slow
 def test_pools_stop_at_the_timeout_and_variables_stay(make):
     executor = make(timeout=2)
     executor("import concurrent.futures as f, multiprocessing\nspins = 0")

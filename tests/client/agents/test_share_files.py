@@ -14,6 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Function .* has decorators")
 LIST = "import os\nfinal_answer(' '.join(sorted(os.listdir())))"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [True, False])
 def test_files_cross_both_ways_and_at_any_depth_only_if_asked(manager, shared, tmp_path):
     inner = member("open('inner', 'w').close()\n" + LIST, name="inner")

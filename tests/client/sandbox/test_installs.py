@@ -61,6 +61,7 @@ def stocked(tmp_path_factory):
         yield {"backend": "process", "server": server.address, "allow_install": True}
 
 
+@pytest.mark.slow
 def test_what_the_code_installs_outlasts_its_sandbox(stocked):
     with Sandbox(**stocked, packages=["alpha==1.0"]) as box:
         box.write_file("needs.txt", "beta  # Any.\nabsent; python_version < '3'\n")

@@ -6,6 +6,7 @@ import sys
 import time
 
 import psutil
+import pytest
 
 from executor_api.v1 import step_pb2 as pb
 from executor_api.v1.namespace_pb2 import Tool
@@ -41,6 +42,7 @@ result(None)
     assert "does not read" in event.result.error.message
 
 
+@pytest.mark.slow
 def test_calls_that_are_answered_unread_are_not_kept(serve, tmp_path):
     server = serve(PROCESS)
     wire = Wire(server.address)
