@@ -106,7 +106,7 @@ class Interrupts:
         if job is None or not self._armed:
             return
         if job.asked_to_stop and not job.interrupted:
-            if _runs_a_loop(frame) and job.delays < _MAX_DELAYS and self._signal_again():
+            if _runs_a_loop(_first_landing()) and job.delays < _MAX_DELAYS and self._signal_again():
                 job.delays += 1
                 return
             job.interrupted = True
@@ -139,6 +139,17 @@ class Interrupts:
         if self._holder is _getframe(1):
             self._holder = None
             self.deliver()
+
+
+def _first_landing() -> FrameType | None:
+    """Where an exception would come out. An interrupt can arrive while an earlier signal is being served."""
+    landing = None
+    caller: FrameType | None = _getframe(1)
+    while caller:
+        if caller.f_code is Interrupts.deliver.__code__:
+            landing = caller.f_locals["frame"] or landing
+        caller = caller.f_back
+    return landing
 
 
 def _runs_a_loop(frame: FrameType | None) -> bool:

@@ -153,7 +153,18 @@ def strike(frame, event, _):
     if frame.f_globals["__name__"].startswith("asyncio") and event != "c_call" and place not in struck:
         struck.add(place)
         sys.setprofile(None)
-        _signal.getsignal(_signal.SIGINT)(_signal.SIGINT, frame)
+        land(frame)
+
+def directly(frame):
+    _signal.getsignal(_signal.SIGINT)(_signal.SIGINT, frame)
+
+def during_other_work(frame):
+    # As on Wasm, where a signal flushes the output, and the client answers that with an interrupt.
+    interrupts = _signal.getsignal(_signal.SIGINT).__self__
+    interrupts.pending = lambda: directly(sys._getframe())
+    interrupts.deliver(frame)
+
+land = directly
 
 async def turn():
     for _ in range(3):
@@ -165,14 +176,23 @@ await turn()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("code", ["await turn()", "asyncio.run(turn())"])
-def test_an_interrupt_at_any_call_in_asyncio_spoils_no_later_step(fresh, code):
+@pytest.mark.parametrize(
+    ("code", "how"),
+    [
+        ("await turn()", "directly"),
+        ("asyncio.run(turn())", "directly"),
+        ("asyncio.run(turn())", "during_other_work"),
+    ],
+)
+def test_an_interrupt_at_any_call_in_asyncio_spoils_no_later_step(fresh, code, how):
     fresh.value(AT_EACH_CALL_IN_ASYNCIO)
+    fresh.value(f"land = {how}\nNone")
     strikes = -1
     while strikes < (strikes := fresh.value("sys.setprofile(None)\nlen(struck)")):
         fresh.value("sys.setprofile(strike)")
-        result = fresh.run(code)
+        result = fresh.run(f"try: ended = {code}\nexcept BaseException as error: ended = error; raise\nended")
         assert result.get("value") == 1 or result["failure"]["kind"] == "interrupted"
+        assert not fresh.value("sys.setprofile(None)\nisinstance(ended, Exception) and repr(ended)")
         assert fresh.value("sys.setprofile(None)\nawait turn() + asyncio.run(turn())") == 2
     assert strikes > 40
 
