@@ -49,7 +49,9 @@ class ServerLock:
         # An image and its Python. With none, the server has had no sandbox, and so has nothing to guard.
         self._program: tuple[str, str] | None = None
         self._beating: asyncio.Task[None] | None = None
+        self._taking: asyncio.Task[None] | None = None
         self._changing = asyncio.Lock()
+        self._closed = False
 
     @property
     def has_image(self) -> bool:
@@ -64,10 +66,11 @@ class ServerLock:
                     if await self._is_ours(found):
                         return
                     await Container(self._engine, found["Id"], self._name).remove()
-                if self._program is None:
+                if self._program is None or self._closed:
                     return
+                self._taking = asyncio.create_task(self._take(*self._program))
                 try:
-                    await run_to_completion(self._take(*self._program))
+                    await run_to_completion(self._taking)
                     return
                 except EngineError as error:
                     # The image may have been pruned. The next sandbox brings another.
@@ -76,6 +79,10 @@ class ServerLock:
                         self._program = None
 
     async def close(self) -> None:
+        self._closed = True
+        # A health check may be taking the lock again, and needs the engine until it is done.
+        if self._taking is not None:
+            await asyncio.wait([self._taking])
         await cancel_and_wait(self._beating)
 
     async def _find(self) -> dict[str, Any] | None:
