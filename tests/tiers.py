@@ -87,7 +87,9 @@ def may_be_portable(path):
 
 
 def is_portable(item):
-    return may_be_portable(item.path) and item.originalname not in NOT_PORTABLE and tier_of(item) == "quick"
+    """A listed file runs whole, whatever its tests cost. Of a listed folder, only the quick tests run."""
+    listed = item.path in PORTABLE or (may_be_portable(item.path) and tier_of(item) == "quick")
+    return listed and item.originalname not in NOT_PORTABLE
 
 
 def tier_of(item):

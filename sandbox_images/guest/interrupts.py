@@ -76,10 +76,10 @@ class Interrupts:
             job.asked_to_stop = True
             self._on_ask(job)
 
-    def run_handler(self, handler: Callable[[int, Any], object], number: int, frame: object) -> None:
+    def run_handler(self, handler: Callable[[int, Any], object], number: int, frame: Any) -> None:
         """Run one of the code's signal handlers, which may raise only where an interrupt could."""
         self._handlers[number] = handler, frame
-        self.deliver()
+        self.deliver(frame)
 
     def _run_handlers(self) -> None:
         for number in [*self._handlers]:
@@ -97,7 +97,7 @@ class Interrupts:
         return frame is not None
 
     def deliver(self, frame: FrameType | None = None) -> None:
-        """A signal's handler gives the frame in which the signal landed."""
+        """A signal's handler gives the frame in which the signal landed, for `_first_landing` to find."""
         if self._holder is not None and self._is_held():
             return
         if self._handlers:

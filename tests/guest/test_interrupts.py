@@ -164,6 +164,11 @@ def during_other_work(frame):
     interrupts.pending = lambda: directly(sys._getframe())
     interrupts.deliver(frame)
 
+def during_own_handler(frame):
+    _signal.signal(_signal.SIGUSR2, lambda number, landed: directly(sys._getframe()))
+    # The interpreter calls the handler that the guest has wrapped, which `getsignal` would hide.
+    sys.modules[_signal.signal.__module__]._get_handler(_signal.SIGUSR2)(_signal.SIGUSR2, frame)
+
 land = directly
 
 async def turn():
@@ -182,6 +187,7 @@ await turn()
         ("await turn()", "directly"),
         ("asyncio.run(turn())", "directly"),
         ("asyncio.run(turn())", "during_other_work"),
+        ("asyncio.run(turn())", "during_own_handler"),
     ],
 )
 def test_an_interrupt_at_any_call_in_asyncio_spoils_no_later_step(fresh, code, how):

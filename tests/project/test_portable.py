@@ -17,7 +17,7 @@ def collect_like_windows(*arguments):
     return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_portable_part_is_collected_without_what_windows_lacks():
     done = collect_like_windows("--portable")
     assert done.returncode == 0, done.stdout
