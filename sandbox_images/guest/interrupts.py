@@ -46,8 +46,10 @@ class Interrupts:
         self.job: Job | None = None
         # Gives the id of the request that a SIGINT is meant for, on a backend that can tell.
         self.signalled_request: Callable[[], int | None] = lambda: None
-        # Runs at the next safe point of the main thread, and may raise.
+        # Runs at the next safe point of the main thread.
         self.pending: Callable[[], None] | None = None
+        # Another thread's way to end the step. It raises, so it waits as an interrupt does.
+        self.ending: Callable[[], None] | None = None
         self._on_ask = on_ask
         self._signal_again = signal_again
         self._main = get_ident()
@@ -105,12 +107,17 @@ class Interrupts:
         job = self.job
         if job is None or not self._armed:
             return
-        if job.asked_to_stop and not job.interrupted:
+        interrupt = job.asked_to_stop and not job.interrupted
+        if interrupt or self.ending:
             if _runs_a_loop(_first_landing()) and job.delays < _MAX_DELAYS and self._signal_again():
                 job.delays += 1
                 return
-            job.interrupted = True
-            raise KeyboardInterrupt
+            if interrupt:
+                job.interrupted = True
+                raise KeyboardInterrupt
+            ending, self.ending = self.ending, None
+            if ending is not None:
+                ending()
         pending, self.pending = self.pending, None
         if pending is not None:
             pending()
@@ -125,7 +132,7 @@ class Interrupts:
             self._armed = False
 
     def switch_to(self, job: Job | None) -> None:
-        self._armed, self._holder, self.pending = False, None, None
+        self._armed, self._holder, self.pending, self.ending = False, None, None, None
         self.job = job
 
     def on_main_thread(self) -> bool:

@@ -203,6 +203,48 @@ def test_an_interrupt_at_any_call_in_asyncio_spoils_no_later_step(fresh, code, h
     assert strikes > 40
 
 
+ANSWER_FROM_A_THREAD = """
+import _thread
+
+def answer(given):
+    try:
+        final_answer(1)
+    finally:
+        given.release()
+
+def land(frame):
+    # The thread's signal is kept out, so that its handler can be called for this very frame.
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, {wake})
+    given = _thread.allocate_lock()
+    given.acquire()
+    _thread.start_new_thread(answer, (given,))
+    given.acquire()
+    while _signal.sigtimedwait({wake}, 0):
+        pass
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, {wake})
+    _signal.getsignal(wake)(wake, frame)
+
+wake = next(n for n in range(1, 65) if getattr(_signal.getsignal(n), "__name__", "") == "_on_wake")
+"""
+
+
+@pytest.mark.slow
+def test_a_threads_final_answer_at_any_call_in_asyncio_spoils_no_later_step(fresh):
+    fresh.declare()
+    fresh.value(AT_EACH_CALL_IN_ASYNCIO)
+    fresh.value(ANSWER_FROM_A_THREAD)
+    answers = 0
+    while True:
+        fresh.value("sys.setprofile(strike)")
+        result = fresh.run("asyncio.run(turn())")
+        assert result["value"] == 1
+        assert fresh.value("sys.setprofile(None)\nawait turn() + asyncio.run(turn())") == 2
+        if not result["final"]:
+            break
+        answers += 1
+    assert answers > 40
+
+
 def test_interrupt_reaches_a_loops_callback_that_blocks_in_c(fresh):
     assert fresh.is_interrupted(
         "import asyncio, os\nin_c = zip(map(os.write, [1], [b'1']), map(time.sleep, [500]))\n"

@@ -128,7 +128,7 @@ class Steps:
             return self._interrupts.allow(self._evaluate, job)
         except BaseException as error:
             self.free_reserve()
-            self._interrupts.pending = None
+            self._interrupts.pending = self._interrupts.ending = None
             self._tidy(error)
             if state.answer and (_is_answer(error) or job.interrupted):
                 return state.answer

@@ -47,7 +47,7 @@ class StepState:
         if self.answer is None and self._link.step:
             self.answer = answer
             if not self._interrupts.on_main_thread():
-                self._interrupts.pending = self.stop_if_answered
+                self._interrupts.ending = self.stop_if_answered
                 self._driver.wake()
         raise FinalAnswer
 
