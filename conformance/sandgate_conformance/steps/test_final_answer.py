@@ -56,6 +56,17 @@ def test_answer_from_a_thread_ends_the_step(shared, code):
     assert answer_of(shared, code) == ("a", "")
 
 
+@pytest.mark.needs("processes")
+def test_the_loser_of_a_race_does_not_answer_the_next_step(shared):
+    race = (
+        "import threading\ngo = threading.Event()\n"
+        "loser = threading.Thread(target=lambda: go.wait() and final_answer('late'))\n"
+        "loser.start()\nfinal_answer('a')"
+    )
+    assert answer_of(shared, race) == ("a", "")
+    assert answer_of(shared, "go.set()\nloser.join()\nfinal_answer('b')")[0] == "b"
+
+
 @pytest.mark.parametrize("value", [None, False, 0, "", [], {"k": (1, b"2")}])
 def test_any_value_is_an_answer(shared, value):
     assert answer_of(shared, f"final_answer({value!r})")[0] == value

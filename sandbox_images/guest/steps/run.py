@@ -104,7 +104,7 @@ class Steps:
 
     def run(self, job: Job) -> Frame:
         number = job.header["step"]
-        self.state.options, self.state.answer = job.header.get("options") or {}, None
+        self.state.begin(job.header.get("options") or {})
         self._environment.install_hint = job.header.get("install_hint") or INSTALL_HINT
         self._driver.begin_step(job)
         self._output.begin(number, job.header.get("terms", {}).get("log_chars", 0))

@@ -9,6 +9,7 @@ from executor_api.codec import describe
 from ..errors import FinalAnswer
 from ..slots import WireValue
 from . import namespace
+from .late_answers import LateAnswers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,9 +35,15 @@ class StepState:
         self.namespace = namespace.create()
         self.options: Header = {}
         self.answer: Result | None = None
+        self.late_answers = LateAnswers(driver.threaded, interrupts.on_main_thread)
         self._driver = driver
         self._link = link
         self._interrupts = interrupts
+
+    def begin(self, options: Header) -> None:
+        if self.answer is not None:
+            self.late_answers.task += 1
+        self.options, self.answer = options, None
 
     def result_of(self, value: object, **limits: Any) -> Result:
         text = describe(value)
@@ -44,6 +51,8 @@ class StepState:
 
     def give_answer(self, answer: Result) -> NoReturn:
         """End the step with its final answer, from any thread. Only the first answer counts."""
+        # Another step may have begun while the answer was made.
+        self.late_answers.refuse()
         if self.answer is None and self._link.step:
             self.answer = answer
             if not self._interrupts.on_main_thread():

@@ -170,6 +170,7 @@ class Tools:
             if len(args) == 1 and args[0] is final_answer and self._assigned_answer is not _NOTHING:
                 args = (self._assigned_answer,)
             self._require_step(FINAL_ANSWER)
+            state.late_answers.refuse()
             state.give_answer(state.answer or self._answer(args, kwargs))
 
         async def answer_when_awaited(*args: Any, **kwargs: Any) -> NoReturn:
