@@ -284,3 +284,15 @@ def test_a_step_that_its_signal_handler_ends_leaves_no_task_for_the_next(fresh):
         "signal.setitimer(0, 0.1)\nawait asyncio.sleep(500)"
     )
     assert fresh.value("await asyncio.sleep(0)\nlen(asyncio.all_tasks())") == 1
+
+
+def test_a_threads_final_answer_ends_a_wait_that_missed_its_signal(fresh):
+    # A signal that lands just before a wait begins does not end it. Here the code takes the signal away.
+    fresh.declare()
+    result = fresh.run(
+        "import signal, threading\nwake = {signal.SIGRTMAX - 3}\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, wake)\n"
+        "threading.Thread(target=final_answer, args=['a']).start()\nsignal.sigwait(wake)\n"
+        "signal.pthread_sigmask(signal.SIG_UNBLOCK, wake)\nthreading.Event().wait()"
+    )
+    assert (result["value"], result["final"]) == ("a", True)

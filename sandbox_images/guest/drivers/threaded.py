@@ -208,6 +208,8 @@ class ThreadedDriver(Driver, Resident):
             if ready.poll(min(limit / 8, 1) * 1000 if limit else 1000):
                 self.collect_output()
                 self.guest.output.flush_or_batch()
+            if self.guest.interrupts.ending:
+                self.wake()  # A signal that lands just before a wait begins does not end it.
             self._exit_if_orphaned()
 
     def _exit_if_orphaned(self) -> None:
